@@ -1,0 +1,121 @@
+"""Batched beam search with trigram blocking, token for token that of Hugging Face's `generate`.
+
+Each document has K live beams and a pool of its K best finished summaries. A step extends every
+beam by every word, moves the good candidates that have ended into the pool, and carries on with
+the K best that have not. A document leaves the batch as soon as its search is over.
+
+Shapes: B documents still searching, K beams, n tokens so far (the start token included),
+V words in the vocabulary.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from model import Transformer
+
+
+@dataclass(frozen=True)
+class Search:
+    """How a model turns documents into summaries. Summary lengths count the start token."""
+
+    max_source_len: int = 512  # a document is cut to this many tokens
+    beam_size: int = 4
+    min_len: int = 0
+    max_len: int = 128
+    length_penalty: float = 1.0  # score = log-probability / length ** penalty: higher is longer
+    no_repeat_ngram: int = 3  # no run of this many tokens may occur twice; 0 is off
+    early_stopping: bool = True  # stop at K finished summaries, though a live beam might beat one
+    forced_bos: int | None = None  # the first token of every summary
+    forced_eos: int | None = None  # the last token of a summary that reaches max_len
+
+
+def block_repeats(log_probs: Tensor, tokens: Tensor, size: int) -> None:
+    """Ban, in log_probs (B, K, V), each word that would repeat an n-gram of tokens (B, K, n).
+
+    With trigrams, 5 6 7 5 6 ends in 5 6, which was once followed by 7. So 7 is banned.
+    """
+    n = tokens.size(-1)
+    if not 0 < size <= n:
+        return
+    ngrams = tokens.unfold(-1, size, 1)  # (B, K, n - size + 1, size)
+    ending = tokens[..., None, n - size + 1 :]  # (B, K, 1, size - 1)
+    begins_alike = (ngrams[..., :-1] == ending).all(-1)
+    log_probs.scatter_add_(-1, ngrams[..., -1], torch.where(begins_alike, -inf, 0.0))
+
+
+def apply_rules(log_probs: Tensor, tokens: Tensor, search: Search, eos_id: int) -> None:
+    """Ban and force words, in place. What is left is not renormalized."""
+    n = tokens.size(-1)
+    block_repeats(log_probs, tokens, search.no_repeat_ngram)
+    if n < search.min_len:
+        log_probs[..., eos_id] = -inf
+    for position, forced in (1, search.forced_bos), (search.max_len - 1, search.forced_eos):
+        if n == position and forced is not None:
+            log_probs.fill_(-inf)
+            log_probs[..., forced] = 0
+
+
+def take(tokens: Tensor, rows: Tensor) -> Tensor:
+    """From each document's sequences (B, any, n), those that rows (B, k) names: (B, k, n)."""
+    return tokens.take_along_dim(rows[..., None], dim=1)
+
+
+@torch.inference_mode()
+def beam_search(
+    model: Transformer, source: Tensor, source_mask: Tensor, search: Search
+) -> list[list[int]]:
+    """The best summary of each document in source (B, S), as the ids after the start token."""
+    B, K, device = len(source), search.beam_size, source.device
+    V, eos_id = model.config.vocab_size, model.config.eos_id
+    cache = model.start(source, source_mask, K, search.max_len)
+    documents = torch.arange(B, device=device)  # which document is in each slot of the batch
+    best = torch.full((B, search.max_len), -1, device=device)  # -1 pads a summary that has ended
+
+    tokens = torch.full((B, K, 1), model.config.start_id, device=device)
+    scores = torch.full((B, K), -inf, device=device)  # each beam's sum of log-probabilities
+    pool, pool_scores = tokens.clone(), scores.clone()  # a score of -inf marks an empty place
+    scores[:, 0] = 0  # the beams start out alike, so only one of them counts
+
+    for n in range(1, search.max_len):
+        log_probs = model.step(tokens[..., -1], cache).float().log_softmax(-1)  # (B, K, V)
+        apply_rules(log_probs, tokens, search, eos_id)
+
+        # Extend. At most K candidates end in EOS, so the best 2K hold K that can go on.
+        scores, index = log_probs.add_(scores[..., None]).flatten(1).topk(2 * K)  # (B, 2K)
+        parents, words = index // V, index % V
+        tokens = torch.cat([take(tokens, parents), words[..., None]], dim=-1)  # (B, 2K, n + 1)
+        ended = (words == eos_id) | (n + 1 == search.max_len)
+
+        # Those of the top K that have ended compete for the pool, normalized for their length.
+        length = n**search.length_penalty
+        finished = torch.where(ended, scores / length, -inf)[:, :K]
+        pool_scores, kept = torch.cat([pool_scores, finished], dim=1).topk(K)
+        pool = take(torch.cat([F.pad(pool, (0, 1), value=-1), tokens[:, :K]], dim=1), kept)
+        best[documents, : n + 1] = pool[:, 0]
+
+        # The best K that have not ended are the new beams.
+        scores, kept = scores.masked_fill(ended, -inf).topk(K)
+        tokens = take(tokens, kept)
+        cache.follow(parents.gather(1, kept))
+
+        # A document goes on while its best beam would still earn a place in the pool.
+        goes_on = scores[:, 0] / length > pool_scores[:, -1]
+        if search.early_stopping:
+            goes_on &= pool_scores[:, -1] == -inf
+        wanted = goes_on.tolist()  # the one wait on a GPU
+        if not any(wanted):
+            break
+        if not all(wanted):
+            slots = cache.keep(wanted)
+            documents, tokens, scores = documents[slots], tokens[slots], scores[slots]
+            pool, pool_scores = pool[slots], pool_scores[slots]
+
+    return [[token for token in summary[1:] if token != -1] for summary in best.tolist()]

@@ -1,0 +1,230 @@
+"""From text to token ids, and from token ids to the batches of training and search.
+
+                the summary "a b" as labels     and as the decoder's input, its prefix
+    BART        <s> a b </s>                    </s> <s> a b
+    PEGASUS     a b </s>                        <pad> a b
+
+Padding is wasted work, so a batch is made of documents of similar length.
+
+Shapes: B documents, S source tokens, T target tokens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+import torch
+from sentencepiece import SentencePieceProcessor
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+# ---- Text to ids. Control tokens are added by id, so a "</s>" typed in an article stays text. ----
+
+
+class BartTokenizer:
+    """Byte-level BPE: every string has a spelling, and decodes back to itself."""
+
+    newline = "\n"
+
+    def __init__(self, merges: tokenizers.models.Model) -> None:
+        self.bpe = tokenizers.Tokenizer(merges)
+        self.bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        self.bpe.decoder = tokenizers.decoders.ByteLevel()
+        vocab = self.bpe.get_vocab()
+        self.bos = [vocab["<s>"]]
+        self.pad_id, self.eos_id, self.unk_id = vocab["<pad>"], vocab["</s>"], vocab["<unk>"]
+        self.mask_id = vocab.get("<mask>", len(vocab))
+        self.control = {*self.bos, self.pad_id, self.eos_id, self.unk_id, self.mask_id}
+
+    def encode(self, text: str) -> list[int]:
+        return self.bpe.encode_batch_fast([text])[0].ids  # the batch call lets other threads run
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.bpe.decode([i for i in ids if i not in self.control])
+
+    def save(self, folder: Path) -> None:
+        self.bpe.model.save(str(folder))  # vocab.json and merges.txt
+
+
+class PegasusTokenizer:
+    """SentencePiece, with its ids moved up to make room for PEGASUS's reserved tokens."""
+
+    offset = 103
+    pad_id, eos_id, mask_id, unk_id = 0, 1, 3, 105  # 3 is <mask_2>; <mask_1> hides whole sentences
+    newline = "<n>"  # SentencePiece reads a real newline as a space
+
+    def __init__(self, proto: bytes) -> None:
+        self.pieces = SentencePieceProcessor(model_proto=proto)
+        self.bos: list[int] = []
+
+    def encode(self, text: str) -> list[int]:
+        return [piece + self.offset for piece in self.pieces.encode(text)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self.pieces.decode([i - self.offset for i in ids if i > self.unk_id])
+        return text.replace(self.newline, "\n")
+
+    def save(self, folder: Path) -> None:
+        (folder / "spiece.model").write_bytes(self.pieces.serialized_model_proto())
+
+
+Tokenizer = BartTokenizer | PegasusTokenizer
+
+
+def load_tokenizer(folder: Path, family: str) -> Tokenizer:
+    if family == "pegasus":
+        return PegasusTokenizer((folder / "spiece.model").read_bytes())
+    if (folder / "tokenizer.json").exists():
+        return BartTokenizer(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).model)
+    files = str(folder / "vocab.json"), str(folder / "merges.txt")
+    return BartTokenizer(tokenizers.models.BPE.from_file(*files))
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    truncated: bool
+
+
+def encode(tokenizer: Tokenizer, text: str, max_len: int) -> Encoded:
+    """At most max_len ids, between their control tokens: a text that is cut still ends in EOS."""
+    room = max_len - len(tokenizer.bos) - 1
+    # Of a long text, tokenize just enough to be well past the cut.
+    characters = 8 * max_len
+    while len(ids := tokenizer.encode(text[:characters])) < room + 64 and characters < len(text):
+        characters *= 2
+    return Encoded([*tokenizer.bos, *ids[:room], tokenizer.eos_id], truncated=len(ids) > room)
+
+
+# ---- Ids to batches. -----------------------------------------------------------------------------
+
+
+def pad(rows: Sequence[list[int]], value: int) -> Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=value)
+
+
+def source_batches(
+    sources: Sequence[list[int]], size: int, pad_id: int
+) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    """Batches for search, longest first: the documents' indices, ids (B, S) and mask (B, S)."""
+    order = sorted(range(len(sources)), key=lambda i: -len(sources[i]))
+    for start in range(0, len(order), size):
+        indices = order[start : start + size]
+        source = pad([sources[i] for i in indices], pad_id)
+        yield indices, source, source != pad_id
+
+
+class Example(NamedTuple):
+    source: Encoded
+    target: Encoded
+
+
+class Batch(NamedTuple):
+    """A micro-batch: as much of an update as goes through the model at once."""
+
+    source: Tensor  # (B, S)
+    source_mask: Tensor  # (B, S), false at padding
+    prefix: Tensor  # (B, T), the labels moved one place right, behind the start token
+    labels: Tensor  # (B, T), -100 at padding
+    weight: float  # its share of the update's target tokens, so that every token counts the same
+
+    def to(self, device: torch.device) -> Batch:
+        def send(x: Tensor) -> Tensor:
+            if device.type == "cuda":  # from pinned memory, the copy runs while Python goes on
+                return x.pin_memory().to(device, non_blocking=True)
+            return x.to(device)
+
+        source, source_mask, prefix, labels = map(send, self[:4])
+        return Batch(source, source_mask, prefix, labels, self.weight)
+
+
+class Update(NamedTuple):
+    """The input of one optimizer step."""
+
+    step: int  # from 1
+    seed: int  # for its masks and its dropout
+    examples: list[Example]
+    batches: list[Batch]
+
+
+def shuffle(lengths: np.ndarray, size: int, seed: int, epoch: int) -> list[np.ndarray]:
+    """One epoch's updates, as row numbers: every row once, among rows of similar length.
+
+    Sorting the whole corpus would make the same updates in every epoch, so the rows are shuffled
+    into pools of 50 updates, and only each pool is sorted.
+    """
+    rng = np.random.default_rng([seed, epoch])
+    order = rng.permutation(len(lengths))
+    pools = np.split(order, range(50 * size, len(order), 50 * size))
+    order = np.concatenate([pool[np.argsort(lengths[pool], kind="stable")] for pool in pools])
+    updates = np.split(order, range(size, len(order), size))
+    return [updates[i] for i in rng.permutation(len(updates))]
+
+
+@dataclass
+class Batcher:
+    """Turns (document, summary) pairs into updates, and updates into micro-batches."""
+
+    tokenizer: Tokenizer
+    start_id: int
+    max_source_len: int
+    max_target_len: int
+    max_tokens: int  # the size of a micro-batch, which sets the memory used but not the gradient
+    rank: int = 0  # under torchrun, which process this is
+    world_size: int = 1  # and how many there are
+
+    def example(self, document: str, summary: str) -> Example:
+        summary = summary.replace("\n", self.tokenizer.newline)
+        source = encode(self.tokenizer, document, self.max_source_len)
+        return Example(source, encode(self.tokenizer, summary, self.max_target_len))
+
+    def collate(self, examples: list[Example], weight_per_token: float) -> Batch:
+        pad_id = self.tokenizer.pad_id
+        source = pad([example.source.ids for example in examples], pad_id)
+        targets = [example.target.ids for example in examples]
+        prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
+        weight = weight_per_token * sum(map(len, targets))
+        return Batch(source, source != pad_id, prefix, pad(targets, -100), weight)
+
+    def fits(self, examples: list[Example]) -> bool:
+        """A target token counts as four: it has two views, and each predicts over every word."""
+        S = max(len(example.source.ids) for example in examples)
+        T = max(len(example.target.ids) for example in examples)
+        return len(examples) * (S + 4 * T) <= self.max_tokens
+
+    def micro_batches(self, examples: list[Example]) -> list[Batch]:
+        """This process's part of the examples, cut to the token budget."""
+        examples = sorted(examples, key=lambda example: -len(example.source.ids))
+        groups: list[list[Example]] = []
+        for example in examples[self.rank :: self.world_size]:
+            if groups and self.fits([*groups[-1], example]):
+                groups[-1].append(example)
+            else:
+                groups.append([example])
+        if not groups:  # the other processes still expect a gradient from this one
+            return [self.collate(examples[-1:], weight_per_token=0)]
+        # The processes' gradients are averaged, so each weighs its tokens world_size times over.
+        tokens = sum(len(example.target.ids) for example in examples)
+        return [self.collate(group, self.world_size / tokens) for group in groups]
+
+    def updates(
+        self, pairs: Sequence[tuple[str, str]], size: int, seed: int, steps: range
+    ) -> Iterator[Update]:
+        """Updates of `size` pairs. Each depends on seed and step alone, so a run can resume.
+
+        Documents are sorted by their characters, and tokenized only when their turn comes.
+        """
+        lengths = np.array([len(document) for document, _ in pairs])
+        plan: list[np.ndarray] = []
+        for step in steps:
+            epoch, index = divmod(step - 1, ceil(len(pairs) / size))
+            if index == 0 or not plan:
+                plan = shuffle(lengths, size, seed, epoch)
+            examples = [self.example(*pairs[row]) for row in plan[index]]
+            step_seed = int(np.random.default_rng([seed, step, self.rank, 1]).integers(2**32))
+            yield Update(step, step_seed, examples, self.micro_batches(examples))

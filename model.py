@@ -1,0 +1,306 @@
+"""One Transformer encoder-decoder, which is BART or PEGASUS according to its Config.
+
+                    BART                        PEGASUS
+    layer norm      after each residual sum     before each sublayer
+    one more norm   on the embeddings           after the last layer
+    positions       learned                     fixed sinusoids
+
+The decoder runs G rows for each document: two views in training, the beams in search. They all
+attend to one copy of the document's keys and values (for search, this is FastSeq's idea), so
+the document is encoded, projected and stored once, however many rows read it.
+
+Shapes: B documents, G rows per document, S source tokens, T target tokens, D the model's width,
+H heads of width d = D / H, V words in the vocabulary.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+FORMAT_VERSION = 1  # of a saved model's folder
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
+
+
+@dataclass
+class Config:
+    family: str  # "bart" or "pegasus"
+    vocab_size: int
+    max_positions: int
+    width: int
+    heads: int
+    ff_width: int
+    encoder_layers: int
+    decoder_layers: int
+    activation: str
+    scale_embedding: bool  # multiply token embeddings by √D
+    dropout: float
+    attention_dropout: float
+    activation_dropout: float
+    pad_id: int
+    eos_id: int
+    start_id: int  # the decoder's first input
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """F.dropout, except that a CPU cuts its mask from raw random bits, which is much faster."""
+    if p == 0 or not x.is_cpu:
+        return F.dropout(x, p)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed governs it
+    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
+    return (x * kept).div_(1 - p)
+
+
+class Memory(NamedTuple):
+    """What an attention layer reads: N sequences of L positions."""
+
+    keys: Tensor  # (N, H, L, d)
+    values: Tensor  # (N, H, L, d)
+    mask: Tensor  # true where a query may look; it broadcasts to (N, H, queries, L)
+
+
+def attend(queries: Tensor, memory: Memory, p: float) -> Tensor:
+    """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
+    keys, values, mask = memory
+    if p == 0 or not queries.is_cpu:
+        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout_p=p)
+    # The CPU has no fused kernel with dropout, so here is the same thing written out.
+    scores = (queries * queries.size(-1) ** -0.5) @ keys.mT  # (N, H, queries, L)
+    scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)
+    return dropout(scores.softmax(-1), p) @ values
+
+
+class Attention(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.query = nn.Linear(config.width, config.width)
+        self.key = nn.Linear(config.width, config.width)
+        self.value = nn.Linear(config.width, config.width)
+        self.out = nn.Linear(config.width, config.width)
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.config.heads, -1)).transpose(1, 2)  # (N, L, D) -> (N, H, L, d)
+
+    def memorize(self, x: Tensor, mask: Tensor) -> Memory:
+        return Memory(self.split_heads(self.key(x)), self.split_heads(self.value(x)), mask)
+
+    def forward(self, x: Tensor, memory: Memory) -> Tensor:
+        # Rows that share a memory become one long row of queries: (B*G, T, D) -> (B, G*T, D).
+        queries = self.query(x).reshape(len(memory.keys), -1, self.config.width)
+        p = self.config.attention_dropout if self.training else 0
+        y = attend(self.split_heads(queries), memory, p)
+        return self.out(y.transpose(1, 2).reshape(x.shape))
+
+
+class Layer(nn.Module):
+    """Self-attention, then (in the decoder) attention to the source, then a feed-forward net."""
+
+    def __init__(self, config: Config, is_decoder: bool) -> None:
+        super().__init__()
+        self.config = config
+        self.self_attention = Attention(config)
+        self.self_norm = nn.LayerNorm(config.width)
+        if is_decoder:
+            self.cross_attention = Attention(config)
+            self.cross_norm = nn.LayerNorm(config.width)
+        self.up = nn.Linear(config.width, config.ff_width)
+        self.down = nn.Linear(config.ff_width, config.width)
+        self.ff_norm = nn.LayerNorm(config.width)
+
+    def residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+        p = self.config.dropout if self.training else 0
+        if self.config.family == "bart":
+            return norm(x + dropout(sublayer(x), p))
+        return x + dropout(sublayer(norm(x)), p)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        p = self.config.activation_dropout if self.training else 0
+        return self.down(dropout(ACTIVATIONS[self.config.activation](self.up(x)), p))
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor,
+        source: Memory | None = None,
+        add_past: Callable[[Memory], Memory] | None = None,
+    ) -> Tensor:
+        def attend_to_self(x: Tensor) -> Tensor:
+            memory = self.self_attention.memorize(x, mask)
+            return self.self_attention(x, add_past(memory) if add_past else memory)
+
+        x = self.residual(x, self.self_norm, attend_to_self)
+        if source is not None:
+            x = self.residual(x, self.cross_norm, partial(self.cross_attention, memory=source))
+        return self.residual(x, self.ff_norm, self.feed_forward)
+
+
+def sinusoids(length: int, width: int) -> Tensor:
+    """PEGASUS's positions: sines in the first half of each row, cosines in the second."""
+    angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
+    return torch.from_numpy(np.hstack([np.sin(angles), np.cos(angles)])).float()
+
+
+class Stack(nn.Module):
+    """The encoder or the decoder: its layers, and what is done before and after them."""
+
+    def __init__(self, config: Config, depth: int, is_decoder: bool) -> None:
+        super().__init__()
+        self.config = config
+        self.is_bart = config.family == "bart"
+        if self.is_bart:  # its table begins with two rows that are never used
+            self.positions = nn.Parameter(torch.zeros(2 + config.max_positions, config.width))
+        else:
+            table = sinusoids(config.max_positions, config.width)
+            self.positions = nn.Parameter(table, requires_grad=False)
+        self.layers: Any = nn.ModuleList(Layer(config, is_decoder) for _ in range(depth))
+        self.norm = nn.LayerNorm(config.width)
+
+    def enter(self, x: Tensor, first_position: int = 0) -> Tensor:
+        row = first_position + (2 if self.is_bart else 0)
+        x = x + self.positions[row : row + x.size(-2)]
+        p = self.config.dropout if self.training else 0
+        return dropout(self.norm(x) if self.is_bart else x, p)
+
+    def leave(self, x: Tensor) -> Tensor:
+        return x if self.is_bart else self.norm(x)
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
+        self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
+        self.head = nn.Linear(config.width, config.vocab_size)  # its matrix is the embedding too
+        self.head.bias = nn.Parameter(torch.zeros(config.vocab_size), requires_grad=False)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        x = F.embedding(tokens, self.head.weight, padding_idx=self.config.pad_id)
+        return x * self.config.width**0.5 if self.config.scale_embedding else x
+
+    def encode(self, source: Tensor, source_mask: Tensor) -> list[Memory]:
+        """Read documents (B, S) into the keys and values that each decoder layer will attend to."""
+        mask = source_mask[:, None, None]  # (B, 1, 1, S)
+        x = self.encoder.enter(self.embed(source))  # (B, S, D)
+        for layer in self.encoder.layers:
+            x = layer(x, mask)
+        x = self.encoder.leave(x)
+        return [layer.cross_attention.memorize(x, mask) for layer in self.decoder.layers]
+
+    def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
+        """Training: logits (B, G, T, V) for the token after each position of prefixes (B, G, T)."""
+        B, G, T = prefixes.shape
+        sources = self.encode(source, source_mask)
+        causal = source_mask.new_ones(1, 1, T, T).tril()
+        x = self.decoder.enter(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
+        for layer, memory in zip(self.decoder.layers, sources, strict=True):
+            x = layer(x, causal, memory)
+        return self.head(self.decoder.leave(x)).unflatten(0, (B, G))
+
+    def start(self, source: Tensor, source_mask: Tensor, rows: int, max_len: int) -> Cache:
+        """Search: read the documents, and make room for `rows` summaries of each."""
+        cache = Cache(self.config, self.head.weight.dtype, source_mask, rows, max_len)
+        lengths = source_mask.sum(1).tolist()
+        for first in range(0, len(source), 4):  # a few at a time need less padding and less memory
+            few = slice(first, first + 4)
+            S = max(lengths[few])
+            for i, memory in enumerate(self.encode(source[few, :S], source_mask[few, :S])):
+                cache.source[few, i, :, :, :S] = torch.stack([memory.keys, memory.values], dim=1)
+        return cache
+
+    def step(self, tokens: Tensor, cache: Cache) -> Tensor:
+        """Search: logits (B, G, V) for the token after each row's newest one (B, G)."""
+        x = self.decoder.enter(self.embed(tokens[..., None]), cache.steps).squeeze(2)  # (B, G, D)
+        mask = cache.advance()
+        for i, layer in enumerate(self.decoder.layers):
+            x = layer(x, mask, cache.read_source(i), partial(cache.add_past, i))
+        return self.head(self.decoder.leave(x))
+
+    def save(self, folder: Path) -> None:
+        config = {"format_version": FORMAT_VERSION, **asdict(self.config)}
+        (folder / "config.json").write_text(json.dumps(config, indent=2))
+        save_file(self.state_dict(), folder / "model.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> Transformer:
+        config = json.loads((folder / "config.json").read_bytes())
+        if config.pop("format_version") > FORMAT_VERSION:
+            raise ValueError("it was saved by a newer release. Upgrade R-TeaFor")
+        with torch.device("meta"):  # no memory, and no time spent on random weights
+            model = cls(Config(**config))
+        model.load_state_dict(load_file(folder / "model.safetensors"), assign=True)
+        return model.eval()
+
+
+class Cache:
+    """The keys and values that a search has computed so far.
+
+    Beams swap histories at every step, and copying their keys and values to match is slow. So
+    nothing is moved: a document's G rows append to one shared list, G entries a step, and the
+    small mask `visible` says which entries are each row's own ancestors.
+    """
+
+    def __init__(
+        self, config: Config, dtype: torch.dtype, source_mask: Tensor, rows: int, max_len: int
+    ) -> None:
+        B, S = source_mask.shape
+        H, d, layers = config.heads, config.width // config.heads, config.decoder_layers
+        self.rows, self.steps = rows, 0
+        self.source_mask = source_mask.clone()
+        self.source = source_mask.new_zeros(B, layers, 2, H, S, d, dtype=dtype)  # keys and values
+        self.past = self.source.new_empty(B, layers, 2, H, max_len * rows, d)
+        self.visible = source_mask.new_empty(B, rows, 0)  # (B, G, steps * G)
+
+    def read_source(self, layer: int) -> Memory:
+        keys, values = self.source[:, layer].unbind(1)
+        return Memory(keys, values, self.source_mask[:, None, None])
+
+    def advance(self) -> Tensor:
+        """Begin a step, in which each row sees its ancestors and itself. Returns that mask."""
+        itself = torch.eye(self.rows, dtype=torch.bool, device=self.visible.device)
+        self.visible = torch.cat([self.visible, itself.expand(len(self.visible), -1, -1)], dim=-1)
+        self.steps += 1
+        return self.visible[:, None]
+
+    def add_past(self, layer: int, new: Memory) -> Memory:
+        """Store one layer's keys and values of this step, and return those of all steps."""
+        keys, values = self.past[:, layer, :, :, : self.steps * self.rows].unbind(1)
+        keys[:, :, -self.rows :] = new.keys
+        values[:, :, -self.rows :] = new.values
+        return Memory(keys, values, new.mask)
+
+    def follow(self, parents: Tensor) -> None:
+        """Row g of document b now continues what was row parents[b, g]."""
+        self.visible = self.visible.take_along_dim(parents[..., None], dim=1)
+
+    def keep(self, wanted: list[bool]) -> Tensor:
+        """Forget the other documents. Returns the old slot of each one that is left.
+
+        Those at the back move into the freed slots, so that the rest need not be copied.
+        """
+        B = sum(wanted)
+        freed = [slot for slot in range(B) if not wanted[slot]]
+        moving = [slot for slot in range(B, len(wanted)) if wanted[slot]]
+
+        def compact(x: Tensor) -> Tensor:
+            for new, old in zip(freed, moving, strict=True):
+                x[new] = x[old]
+            return x[:B]
+
+        compact(self.past[..., : self.steps * self.rows, :])  # the rest is still unwritten
+        self.past = self.past[:B]
+        self.visible = compact(self.visible)
+        self.source, self.source_mask = compact(self.source), compact(self.source_mask)
+        return compact(torch.arange(len(wanted), device=self.past.device))

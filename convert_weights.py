@@ -1,0 +1,200 @@
+"""Hugging Face (HF) checkpoints of BART and PEGASUS to ours, and back. No value changes.
+
+    python convert_weights.py facebook/bart-large models/bart-large
+    python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
+
+The two sides hold the same tensors and settings under other names, so each direction is a walk
+over the same three tables.
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+if TYPE_CHECKING or not __package__:
+    from beam import Search
+    from data import Tokenizer
+    from model import ACTIVATIONS, Config, Transformer
+else:  # installed as a package
+    from .beam import Search
+    from .data import Tokenizer
+    from .model import ACTIVATIONS, Config, Transformer
+
+# Ours on the left, HF's on the right. A tensor's name is translated one part at a time:
+# decoder.layers.0.cross_attention.query.bias is decoder.layers.0.encoder_attn.q_proj.bias.
+TENSOR_NAMES = {
+    "positions": "embed_positions.weight",
+    "self_attention": "self_attn",
+    "self_norm": "self_attn_layer_norm",
+    "cross_attention": "encoder_attn",
+    "cross_norm": "encoder_attn_layer_norm",
+    "query": "q_proj",
+    "key": "k_proj",
+    "value": "v_proj",
+    "out": "out_proj",
+    "up": "fc1",
+    "down": "fc2",
+    "ff_norm": "final_layer_norm",
+}
+CONFIG_NAMES = {
+    "family": "model_type",
+    "vocab_size": "vocab_size",
+    "max_positions": "max_position_embeddings",
+    "width": "d_model",
+    "heads": "encoder_attention_heads",
+    "ff_width": "encoder_ffn_dim",
+    "encoder_layers": "encoder_layers",
+    "decoder_layers": "decoder_layers",
+    "activation": "activation_function",
+    "scale_embedding": "scale_embedding",
+    "dropout": "dropout",
+    "attention_dropout": "attention_dropout",
+    "activation_dropout": "activation_dropout",
+    "pad_id": "pad_token_id",
+    "eos_id": "eos_token_id",
+    "start_id": "decoder_start_token_id",
+}
+SEARCH_NAMES = {
+    "beam_size": "num_beams",
+    "min_len": "min_length",
+    "max_len": "max_length",
+    "length_penalty": "length_penalty",
+    "no_repeat_ngram": "no_repeat_ngram_size",
+    "early_stopping": "early_stopping",
+    "forced_bos": "forced_bos_token_id",
+    "forced_eos": "forced_eos_token_id",
+}
+
+# One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
+EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
+# What HF assumes where an older config.json is silent.
+HF_DEFAULTS = {
+    "bart": {"scale_embedding": False, "decoder_start_token_id": 2},
+    "pegasus": {"scale_embedding": False, "decoder_start_token_id": 0},
+}
+
+
+def hf_name(name: str, family: str) -> str:
+    """HF's name for one of our tensors, without the "model." that only some checkpoints have."""
+    if name.startswith("head."):
+        return "shared.weight" if name == "head.weight" else "final_logits_bias"
+    parts = TENSOR_NAMES | {"norm": "layernorm_embedding" if family == "bart" else "layer_norm"}
+    return ".".join(parts.get(part, part) for part in name.split("."))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A file's settings, less those that are null. A missing file has none."""
+    settings = json.loads(path.read_bytes()) if path.exists() else {}
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+# ---- From Hugging Face. --------------------------------------------------------------------------
+
+
+def config_from_hf(folder: Path) -> Config:
+    hf = read_json(folder / "config.json")
+    if hf.get("model_type") not in HF_DEFAULTS:
+        raise ValueError(f"its architecture is {hf.get('model_type')}. Use a BART or a PEGASUS")
+    hf = HF_DEFAULTS[hf["model_type"]] | hf
+    config = Config(**{ours: hf[theirs] for ours, theirs in CONFIG_NAMES.items()})
+    if config.activation not in ACTIVATIONS:
+        raise ValueError(f"its activation is {config.activation}. Use a model with gelu or relu")
+    if (hf["decoder_attention_heads"], hf["decoder_ffn_dim"]) != (config.heads, config.ff_width):
+        raise ValueError(
+            "its decoder's layers differ from its encoder's. Use a model where they match"
+        )
+    return config
+
+
+def search_from_hf(folder: Path, config: Config) -> Search:
+    """The checkpoint's own settings, except that we always block trigrams, as the paper does."""
+    legacy = read_json(folder / "config.json")
+    hf = {"early_stopping": False} | legacy.get("task_specific_params", {}).get("summarization", {})
+    hf |= read_json(folder / "generation_config.json") or legacy
+    settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
+    settings |= {"no_repeat_ngram": 3, "early_stopping": hf["early_stopping"] is True}
+    limit = read_json(folder / "tokenizer_config.json").get("model_max_length", torch.inf)
+    return Search(max_source_len=min(limit, config.max_positions), **settings)
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    """Every tensor in an HF folder: safetensors or pickles, in one file or in shards."""
+    for name in "model.safetensors", "pytorch_model.bin":
+        shards = set(read_json(folder / f"{name}.index.json").get("weight_map", {}).values())
+        files = [name] if (folder / name).exists() else sorted(shards)
+        tensors: dict[str, Tensor] = {}
+        for file in files:
+            if name == "model.safetensors":
+                tensors |= load_file(folder / file)
+            else:  # weights_only: a pickle may not run code
+                tensors |= torch.load(folder / file, map_location="cpu", weights_only=True)
+        if tensors:
+            return {key.removeprefix("model."): value for key, value in tensors.items()}
+    raise ValueError("it has no model.safetensors or pytorch_model.bin. Copy the weights into it")
+
+
+def model_from_hf(folder: Path) -> Transformer:
+    config = config_from_hf(folder)
+    with torch.device("meta"):
+        model = Transformer(config)
+    hf = read_tensors(folder)
+
+    copies = [hf.pop(f"{name}.weight") for name in EMBEDDING_NAMES if f"{name}.weight" in hf]
+    if any(not torch.equal(copy, copies[0]) for copy in copies[1:]):
+        raise ValueError("its embeddings and output head differ. Use a model that ties them")
+    if copies:
+        hf["shared.weight"] = copies[0]
+    hf["final_logits_bias"] = hf.get("final_logits_bias", torch.zeros(config.vocab_size)).flatten()
+    for stack in "encoder", "decoder":
+        hf.pop(f"{stack}.version", None)  # a leftover from fairseq
+        if config.family == "pegasus":  # sinusoids need not be stored
+            hf.setdefault(f"{stack}.embed_positions.weight", model.encoder.positions.data.clone())
+
+    names = {hf_name(name, config.family): name for name in model.state_dict()}
+    if odd := sorted(names.keys() ^ hf.keys()):
+        problem = "missing" if odd[0] in names else "unknown"
+        raise ValueError(f"tensor {odd[0]} is {problem}. Use a whole summarization checkpoint")
+    weights = {names[name]: tensor.float().contiguous() for name, tensor in hf.items()}
+    model.load_state_dict(weights, assign=True)
+    return model.eval()
+
+
+# ---- To Hugging Face. ----------------------------------------------------------------------------
+
+
+def to_hf(model: Transformer, tokenizer: Tokenizer, search: Search, folder: Path) -> None:
+    """Write a folder on which a bare `generate()` gives our summaries."""
+    config, family = model.config, model.config.family
+    weights = {f"model.{hf_name(name, family)}": x for name, x in model.state_dict().items()}
+    weights["final_logits_bias"] = weights.pop("model.final_logits_bias")[None]
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    tokenizer.save(folder)
+
+    architecture = {theirs: getattr(config, ours) for ours, theirs in CONFIG_NAMES.items()} | {
+        "architectures": [f"{family.title()}ForConditionalGeneration"],
+        "decoder_attention_heads": config.heads,
+        "decoder_ffn_dim": config.ff_width,
+        "forced_eos_token_id": search.forced_eos,
+    }
+    generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_NAMES.items()}
+    generation |= {key: value for key, value in architecture.items() if key.endswith("_token_id")}
+    text = {
+        "tokenizer_class": f"{family.title()}Tokenizer",
+        "model_max_length": search.max_source_len,
+        "split_special_tokens": True,
+    }
+    files = {"config": architecture, "generation_config": generation, "tokenizer_config": text}
+    for name, settings in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(settings, indent=2))
+
+
+if __name__ == "__main__":
+    from app.cli import convert_main
+
+    convert_main()

@@ -1,0 +1,153 @@
+"""The command line: flags in, and a short message out when something is wrong."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import Field, fields
+from math import inf, isfinite
+from typing import Any, NoReturn
+
+from . import commands, corpus, hardware
+from .console import UserError, cause, note
+from .settings import SEARCH, Settings, spelled
+
+COMMANDS = {
+    "train": "fine-tune, decode the test split and print ROUGE (the default command)",
+    "evaluate": "decode and score only",
+    "summarize": "print a summary of each file, one a line",
+    "score": "ROUGE of two text files, or of one predictions.jsonl",
+}
+REQUIRED = {"train": ["dataset"], "evaluate": ["dataset", "model"], "summarize": ["model"]}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    wanted = "a whole number" if kind is int else "a number"
+    wanted += f" of at least {low}" if high == inf else f" from {low} to {high}"
+
+    def parse(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high and isfinite(value):
+                return value
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return parse
+
+
+def encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(
+            f"{name!r} is no text encoding; try utf-8 or cp1252"
+        ) from None
+    return name
+
+
+def model_name(name: str) -> str:
+    if not name:
+        raise argparse.ArgumentTypeError("the name is empty")
+    return name.rstrip("/" + os.sep) or name  # a shell completes a folder's name with a slash
+
+
+def dataset_name(name: str) -> str:
+    return corpus.ALIASES.get(name.lower(), model_name(name))
+
+
+def options(setting: Field[Any]) -> dict[str, Any]:
+    """The arguments of add_argument for one field of Settings."""
+    help, (low, high) = setting.metadata["help"], setting.metadata["within"]
+    if setting.type is bool:
+        return {"help": help, "action": "store_true"}
+    if setting.type is not str:
+        parse = number(int if setting.type is int else float, low, high)
+        has_default = setting.default is not None and setting.default >= low
+    else:
+        special = {"encoding": encoding, "model": model_name, "dataset": dataset_name}
+        parse = special.get(setting.name, str.lower if setting.metadata["choices"] else str)
+        has_default = bool(setting.default)
+    if has_default:
+        owner = "the preset's, else the model's, else " if setting.name in SEARCH else ""
+        help += f" (default: {owner}{setting.default})"
+    return {"help": help, "type": parse, "choices": setting.metadata["choices"]}
+
+
+def parser_for(command: str) -> Parser:
+    prog = f"{Parser().prog} {command}"
+    others = "\n".join(f"  {name:<11}{about}" for name, about in COMMANDS.items())
+    parser = Parser(
+        prog=prog,
+        usage=f"{prog} {' '.join(f'--{n} {n.upper()}' for n in REQUIRED.get(command, []))} ...",
+        description=f"R-TeaFor: {COMMANDS[command]}.",
+        epilog=f"commands, each with its own --help:\n{others}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    length = parser.add_mutually_exclusive_group() if command == "train" else parser
+    for setting in fields(Settings):
+        if command in setting.metadata["commands"]:
+            (length if setting.name in ("steps", "epochs") else parser).add_argument(
+                spelled(setting.name),
+                default=argparse.SUPPRESS,  # so that the result holds only what was typed
+                required=setting.name in REQUIRED[command],
+                **options(setting),
+            )
+    if command == "summarize":
+        parser.add_argument(
+            "files", nargs="+", metavar="FILE", help="a document; - is standard input"
+        )
+    if command == "score":
+        parser.usage = None
+        parser.add_argument("predictions", help="a summary a line, or a run's predictions.jsonl")
+        parser.add_argument("references", nargs="?", help="a reference a line")
+        parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+        parser.add_argument("--encoding", type=encoding, default=Settings.encoding)
+    return parser
+
+
+def execute(command: Callable[[dict[str, Any]], None], typed: dict[str, Any]) -> None:
+    hardware.prepare()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
+    try:
+        command(typed)
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        note("Stopped. The same command continues a run from its last save.")
+        sys.exit(130)
+    except OSError as error:
+        sys.exit(f"error: {cause(error)}. Check the path and its permissions.")
+    except (RuntimeError, MemoryError) as error:
+        if not hardware.is_out_of_memory(error):
+            raise
+        sys.exit(
+            "error: Out of memory. Lower --max-tokens if it was training, or --decode-batch if it "
+            "was decoding. Neither changes the run, which will continue from its last save."
+        )
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    if not argv or argv[0].startswith("-"):
+        argv = ["train", *argv]
+    if argv[0] not in COMMANDS:
+        Parser().error(f"{argv[0]!r} is not a command; choose from {', '.join(COMMANDS)}")
+    typed = vars(parser_for(argv[0]).parse_intermixed_args(argv[1:]))
+    execute(getattr(commands, argv[0]), typed)
+
+
+def convert_main(argv: list[str] | None = None) -> None:
+    parser = Parser(description="Convert a BART or PEGASUS checkpoint to our format, or back.")
+    parser.add_argument("source", type=model_name, help="a Hub name, or a model's or run's folder")
+    parser.add_argument("dest", help="the folder to write, which must be new or empty")
+    parser.add_argument("--to-hf", action="store_true", help="write Hugging Face's format")
+    execute(commands.convert, vars(parser.parse_args(argv)))

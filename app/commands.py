@@ -1,0 +1,174 @@
+"""The commands, each from its typed flags to its printed results."""
+
+import json
+import sys
+import textwrap
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import corpus, decoding, demo, hardware, models, paper, processes, readers, scores, text
+from .console import UserError, note, one_line
+from .core import beam, convert_weights
+from .corpus import Pairs
+from .models import Summarizer
+from .readers import Row
+from .run import Run, folder_for
+from .settings import Settings, describe, schedule, search_of, settle
+from .storage import STAGE, staged
+from .training import Training
+
+
+def train(typed: dict[str, Any]) -> None:
+    typed.setdefault("model", "demo" if typed["dataset"] == "demo" else paper.BART)
+    early = Settings(**typed)
+    device = hardware.choose_device(early.device)
+    from_scratch = early.model == early.dataset == "demo"
+    if not from_scratch:
+        models.locate(early.model)  # a wrong name is found before any large download
+    splits = corpus.load(early, corpus.SPLITS)
+    pairs, validation = (corpus.trainable(splits[name], name) for name in ("train", "validation"))
+    base = demo.untrained(pairs.rows, early.seed) if from_scratch else models.load(early.model)
+
+    settings = settle("train", typed, base.model.config, base.search)
+    folder = folder_for("train", settings)
+    settings = hardware.fit(schedule(settings, len(pairs)), base.model, device)
+    rows = splits[settings.split][: settings.limit or None]
+    fingerprints = {f"{name} data": corpus.fingerprint(splits[name]) for name in splits}
+    if not from_scratch:  # random weights are the seed's, but their bits vary with the machine
+        fingerprints["starting model"] = base.fingerprint()
+
+    with ExitStack() as stack:
+        run = Run(folder, "train", settings, fingerprints) if processes.RANK == 0 else None
+        if run:
+            claim(run, stack)
+        with processes.joined(device):
+            if processes.from_rank_0(run is not None and "best" not in run.record):
+                Training(settings, for_training(base, settings), run).fit(pairs, validation)
+        del base  # the search needs the memory
+        if run is None:
+            return
+        if not run.metrics.exists():
+            run.checkpoint.unlink(missing_ok=True)
+            best = run.record["best"]
+            note(
+                f"Using update {best['step']}, with validation loss {best['validation_loss']:.4f}."
+            )
+            decode(run, models.load(str(run.model)), rows)
+    show(run, rows)
+
+
+def for_training(base: Summarizer, settings: Settings) -> Summarizer:
+    """The model with its run's dropout, to be searched with the control tokens it is trained on."""
+    model, tokenizer, _ = base
+    if settings.dropout is not None:
+        config = model.config
+        config.dropout = config.attention_dropout = config.activation_dropout = settings.dropout
+    forced = beam.Search(forced_bos=next(iter(tokenizer.bos), None), forced_eos=tokenizer.eos_id)
+    return Summarizer(model, tokenizer, search_of(settings, forced))
+
+
+def evaluate(typed: dict[str, Any]) -> None:
+    early = Settings(**typed)
+    device = hardware.choose_device(early.device)
+    models.locate(early.model)
+    rows = corpus.load(early, [early.split])[early.split][: early.limit or None]
+    summarizer, settings = for_search("evaluate", typed, device)
+    fingerprints = {"data": corpus.fingerprint(rows), "model": summarizer.fingerprint()}
+    run = Run(folder_for("evaluate", settings), "evaluate", settings, fingerprints)
+    with ExitStack() as stack:
+        claim(run, stack)
+        if not run.metrics.exists():
+            decode(run, summarizer, rows)
+    show(run, rows)
+
+
+def summarize(typed: dict[str, Any]) -> None:
+    files = typed.pop("files")
+    early = Settings(**typed)
+    device = hardware.choose_device(early.device)
+    documents = [text.read_document(name, early.encoding) for name in files]
+    summarizer, settings = for_search("summarize", typed, device)
+    announce(settings, "summarize")
+    for summary in decoding.summarize(summarizer, documents, settings):
+        print(one_line(summary))
+
+
+def for_search(
+    command: str, typed: dict[str, Any], device: torch.device
+) -> tuple[Summarizer, Settings]:
+    model, tokenizer, search = models.load(typed["model"])
+    settings = hardware.fit(settle(command, typed, model.config, search), model, device)
+    return Summarizer(model, tokenizer, search_of(settings, search)), settings
+
+
+def score(typed: dict[str, Any]) -> None:
+    encoding = typed["encoding"]
+    if typed["references"]:
+        paths = Path(typed["predictions"]), Path(typed["references"])
+        pairs = list(text.aligned_lines(*paths, encoding))
+    else:
+        pairs = readers.read_predictions(Path(typed["predictions"]), encoding)
+    metrics = scores.rouge([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+    if not metrics:
+        raise UserError("No row has a reference, so there is nothing to score. Add references.")
+    print(json.dumps(metrics) if typed["json"] else scores.table({f"{len(pairs)} rows": metrics}))
+
+
+def convert(typed: dict[str, Any]) -> None:
+    folder = Path(typed["dest"]).expanduser()
+    if any(file.name != STAGE for file in folder.glob("*")):
+        raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
+    summarizer = models.load(typed["source"])
+    if typed["to_hf"]:
+        with staged(folder) as stage:
+            convert_weights.to_hf(*summarizer, stage)
+    else:
+        summarizer.save(folder)
+    print(folder)
+
+
+def announce(settings: Settings, command: str) -> None:
+    words = describe(settings, command)
+    note(textwrap.fill(f"Settings: {words}", 100, subsequent_indent="  ", break_on_hyphens=False))
+
+
+def claim(run: Run, stack: ExitStack) -> None:
+    """Hold the run's folder until the stack closes. A finished run is only read."""
+    if run.metrics.exists():
+        note(f"{run.folder} is finished. These are its results.")
+    else:
+        stack.enter_context(run.locked())
+        announce(replace(run.settings, out=str(run.folder)), run.command)
+
+
+def decode(run: Run, summarizer: Summarizer, rows: list[Row]) -> None:
+    documents, references = zip(*Pairs(rows), strict=True)
+    summaries = decoding.summarize(summarizer, documents, run.settings)
+    predictions = [
+        {"id": row.id, "prediction": summary, "reference": reference}
+        for row, summary, reference in zip(rows, summaries, references, strict=True)
+    ]
+    run.finish(predictions, scores.rouge(summaries, references))
+
+
+def show(run: Run, rows: list[Row]) -> None:
+    predictions, metrics = run.results()
+    for row, prediction in zip(rows[:3], predictions, strict=False):
+        print(f"document:  {one_line(row.document[:4000].decode(errors='ignore'), 300)}")
+        print(f"reference: {one_line(prediction['reference'], 400)}")
+        print(f"summary:   {one_line(prediction['prediction'], 400)}\n")
+    if metrics:
+        table = {f"this run ({len(predictions)} rows)": metrics}
+        if run.command == "train" and (published := paper.published_scores(run.settings)):
+            table["the paper (Table 1)"] = published
+        if run.settings.dataset == "demo":  # what knowing the templates, but not reading, is worth
+            references = [prediction["reference"] for prediction in predictions]
+            others = references[1:] + references[:1]
+            table["other documents' summaries"] = scores.rouge(others, references)
+        print(scores.table(table))
+    print(f"\nSaved in {run.folder}")
+    sys.stdout.flush()

@@ -1,0 +1,172 @@
+"""From whatever --dataset names to its train, validation and test rows."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import demo, readers
+from .columns import Columns
+from .console import UserError, cause, note
+from .models import HUB_NAME
+from .readers import Row
+from .settings import Settings
+
+SPLITS = ("train", "validation", "test")
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
+    ("validation", "val", "valid", "dev"), "validation"
+)
+HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
+ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
+SHARD = re.compile(r"-\d+-of-\d+")
+
+Sources = dict[str, Callable[[], list[Row]]]  # for each split that exists, how to read it
+
+
+class Pairs(Sequence[tuple[str, str]]):
+    """Rows as the (document, summary) strings that data.py takes."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = self.rows[index]
+        return row.document.decode(), row.summary.decode()
+
+
+def split_of(name: str) -> str | None:
+    """train.csv, xsum_val.jsonl and test-00000-of-00002.parquet each name one split."""
+    named = {SPLIT_WORDS[w] for w in re.split(r"[\W_]+", name.lower()) if w in SPLIT_WORDS}
+    return named.pop() if len(named) == 1 else None
+
+
+def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
+    def read(files: list[Path]) -> list[Row]:
+        if len({SHARD.sub("", file.name) for file in files}) > 1:
+            names = " and ".join(file.name for file in files[:3])
+            raise UserError(f"{folder} has {names} for the same split. Move all but one away.")
+        rows: list[Row] = []
+        for file in files:
+            rows += readers.read(file, encoding, columns, first_id=len(rows) + 1)
+        return rows
+
+    files: dict[str, list[Path]] = {}
+    for file in sorted(folder.iterdir()):
+        split = None if file.name.startswith((".", "~")) else split_of(file.stem)
+        if split and file.suffix.lower() in readers.SUFFIXES:
+            files.setdefault(split, []).append(file)
+    if not files and (folder / "data").is_dir():  # the layout of a data set cloned from the Hub
+        return folder_sources(folder / "data", encoding, columns)
+    return {split: partial(read, paths) for split, paths in files.items()}
+
+
+def hub_sources(name: str, columns: Columns) -> Sources:
+    import datasets
+
+    def read(split: str) -> list[Row]:
+        records = (
+            r for batch in loaded[split].with_format("arrow").iter(1000) for r in batch.to_pylist()
+        )
+        numbered = ((f"{name}, {split} row {n}", record) for n, record in enumerate(records, 1))
+        if not (rows := readers.to_rows(numbered, columns)):
+            raise UserError(f"The {split} split of {name} has no rows. Name another data set.")
+        return rows
+
+    repository, _, config = name.partition(":")
+    try:
+        loaded = datasets.load_dataset(repository, config or None)
+    except Exception as error:  # it passes on the errors of every library beneath it
+        raise UserError(
+            f"{repository} is not a file or folder here, and the Hugging Face Hub did not deliver "
+            f"it ({cause(error)}). Check the name and the connection; a configuration goes after a "
+            "colon. Or give --dataset a folder of splits."
+        ) from error
+    named = [split for split in loaded if split.lower() in SPLIT_WORDS]
+    return {SPLIT_WORDS[split.lower()]: partial(read, split) for split in named}
+
+
+def hold_out(rows: list[Row], missing: list[str]) -> dict[str, list[Row]]:
+    """Cut the missing splits from the training rows.
+
+    A hash of the document chooses them, so neither the seed nor the order of the rows matters,
+    and copies of one document stay together.
+    """
+    keys = [zlib.crc32(row.document) for row in rows]
+    usable = sorted({key for key, row in zip(keys, rows, strict=True) if is_complete(row)})
+    if len(usable) <= len(missing):
+        raise UserError(
+            f"Only {len(usable)} distinct documents have a summary: too few to hold out a "
+            f"{' and a '.join(missing)} split. Add rows, or name the summaries' --target-column."
+        )
+    size = min(1000, max(1, len(usable) // 10))
+    homes = {key: split for i, split in enumerate(missing) for key in usable[i * size :][:size]}
+    splits: dict[str, list[Row]] = {split: [] for split in ("train", *missing)}
+    for key, row in zip(keys, rows, strict=True):
+        splits[homes.get(key, "train")].append(row)
+    for split in missing:
+        note(
+            f"There is no {split} split, so {len(splits[split])} training rows are held out as one."
+        )
+    return splits
+
+
+def load(settings: Settings, wanted: Sequence[str]) -> dict[str, list[Row]]:
+    """The wanted splits, read and checked in full. One file asked for one split is all of it."""
+    name, path = settings.dataset, Path(settings.dataset).expanduser()
+    columns = Columns(settings.source_column, settings.target_column)
+    if name == "demo":
+        return demo.corpus()
+    if name in HUB:
+        sources = hub_sources(HUB[name], columns)
+    elif path.is_dir():
+        sources = folder_sources(path, settings.encoding, columns)
+    elif path.exists():
+        only = wanted[0] if len(wanted) == 1 else "train"
+        sources = {only: partial(readers.read, path, settings.encoding, columns)}
+    elif HUB_NAME.fullmatch(name.partition(":")[0]) and path.suffix.lower() not in readers.SUFFIXES:
+        sources = hub_sources(name, columns)
+    else:
+        raise UserError(
+            f"There is no file or folder {name}. Give --dataset a path, a Hub name such as "
+            "owner/name, or one of xsum, cnndm and demo."
+        )
+
+    splits: dict[str, list[Row]] = {}
+    missing = [split for split in SPLITS if split not in sources]
+    if "train" in missing and (absent := [split for split in wanted if split in missing]):
+        raise UserError(
+            f"{name} has no {absent[0]} split. Add a file such as {absent[0]}.jsonl "
+            f"({', '.join(readers.SUFFIXES)} are read), or give --dataset the path of one file."
+        )
+    if missing and {"train", *missing} & set(wanted):
+        splits = hold_out(sources["train"](), missing)
+    return {split: splits.get(split) or sources[split]() for split in wanted}
+
+
+def is_complete(row: Row) -> bool:
+    return bool(row.document.strip() and row.summary.strip())
+
+
+def trainable(rows: list[Row], split: str) -> Pairs:
+    complete = list(filter(is_complete, rows))
+    if not complete:
+        raise UserError(
+            f"No {split} row has both a document and a summary. Add them, or name their columns "
+            "with --source-column and --target-column."
+        )
+    if skipped := len(rows) - len(complete):
+        note(f"Skipping {skipped} of {len(rows)} {split} rows, whose document or summary is empty.")
+    return Pairs(complete)
+
+
+def fingerprint(rows: list[Row]) -> str:
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(b"\xff".join([row.id.encode(), row.document, row.summary, b""]))
+    return f"{len(rows)} rows, {digest.hexdigest()[:16]}"

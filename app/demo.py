@@ -1,0 +1,94 @@
+"""The demo: local news made from templates, and a tiny PEGASUS with a vocabulary of its own."""
+
+import io
+import random
+
+import torch
+from sentencepiece import SentencePieceTrainer
+
+from .core import Config, Transformer, beam, data
+from .models import Summarizer
+from .readers import Row
+
+SIZES = {"train": 4000, "validation": 100, "test": 200}
+FACTS = {
+    "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",
+    "did": "repaired rebuilt reopened repainted cleaned inspected restored strengthened",
+    "what": "bridge library harbour school station museum church mill theatre market tower clinic",
+    "town": "Ashford Bristol Carlisle Derby Exeter Leeds Norwich Oxford Preston Truro Whitby York",
+    "day": "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
+    "why": "storm flood fire landslide blizzard collision",
+}
+# An article takes one sentence from each group, in any order. The last two groups are noise.
+SENTENCES = [
+    ["The {what} in {town} has been {did}.", "People in {town} saw their {what} being {did}."],
+    [
+        "The work was done by {who}.",
+        "A team of {who} took on the job.",
+        "Local {who} led the effort.",
+    ],
+    ["They finished on {day}.", "By {day} evening it was over.", "{day} was the last day of work."],
+    ["A {why} had caused the damage.", "It had been shut since the {why}."],
+    ["The council thanked everyone.", "Nobody was hurt.", "The cost is not yet known."],
+    ["Shops stayed open as usual.", "More work is planned next year.", "A small crowd watched."],
+]
+SUMMARIES = [
+    "The {what} in {town} was {did} by {who} on {day} after a {why}.",
+    "After a {why}, {who} {did} the {what} in {town} on {day}.",
+]
+
+
+def corpus() -> dict[str, list[Row]]:
+    """No two articles report the same facts, so those of the test split are truly unseen."""
+    rng = random.Random(0)
+    stories: dict[str, Row] = {}
+    while len(stories) < sum(SIZES.values()):
+        facts = {name: rng.choice(words.split()) for name, words in FACTS.items()}
+        sentences = [rng.choice(group) for group in rng.sample(SENTENCES, len(SENTENCES))]
+        texts = " ".join(sentences).format(**facts), rng.choice(SUMMARIES).format(**facts)
+        stories.setdefault(str(facts), Row(str(len(stories) + 1), *map(str.encode, texts)))
+    rows = iter(stories.values())
+    return {split: [next(rows) for _ in range(size)] for split, size in SIZES.items()}
+
+
+def untrained(rows: list[Row], seed: int) -> Summarizer:
+    texts = [text.decode() for row in rows for text in (row.document, row.summary)]
+    # SentencePiece makes a word one piece only if it has seen the word with several endings.
+    words = sorted({word.strip(".,") for text in texts for word in text.split()})
+    texts += [word + ending for word in words for ending in ".,"]
+    proto = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=proto,
+        vocab_size=256,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+        user_defined_symbols=["<n>"],
+        num_threads=1,
+        minloglevel=2,
+    )
+    tokenizer = data.PegasusTokenizer(proto.getvalue())
+    config = Config(
+        family="pegasus",
+        vocab_size=tokenizer.offset + len(tokenizer.pieces),
+        max_positions=128,
+        width=96,
+        heads=4,
+        ff_width=256,
+        encoder_layers=2,
+        decoder_layers=2,
+        activation="relu",
+        scale_embedding=True,
+        dropout=0.1,
+        attention_dropout=0.0,
+        activation_dropout=0.0,
+        pad_id=tokenizer.pad_id,
+        eos_id=tokenizer.eos_id,
+        start_id=tokenizer.pad_id,
+    )
+    torch.manual_seed(seed)
+    return Summarizer(Transformer(config), tokenizer, beam.Search())

@@ -1,0 +1,44 @@
+"""Training on several processes, under torchrun. With one process, nothing here does anything."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+RANK = int(os.environ.get("RANK", 0))
+WORLD_SIZE = int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    if WORLD_SIZE > 1:
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=2))  # rank 0 validates alone
+    yield
+    if WORLD_SIZE > 1:
+        dist.destroy_process_group()
+
+
+def synchronized(model: nn.Module) -> nn.Module:
+    return nn.parallel.DistributedDataParallel(model) if WORLD_SIZE > 1 else model
+
+
+def from_rank_0(value: Any) -> Any:
+    """So only rank 0 reads the run's folder, and the machines need share no disk."""
+    box = [value]
+    if WORLD_SIZE > 1:
+        dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+def averaged(figures: dict[str, float]) -> dict[str, float]:
+    if WORLD_SIZE == 1:
+        return figures
+    totals = torch.tensor(list(figures.values()), dtype=torch.float64)
+    dist.all_reduce(totals)
+    return dict(zip(figures, (totals / WORLD_SIZE).tolist(), strict=True))

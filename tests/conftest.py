@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import tiny
+from hypothesis import settings
+
+from app import cli
+
+ROOT = Path(__file__).parent.parent
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("RTEAFOR_DATA")):
+        pytest.skip("RTEAFOR_DATA does not name a folder of real articles (see docs/testing.md)")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def hf_folders(tmp_path_factory):
+    """A tiny random model of each family, as Transformers saves it, with a tokenizer."""
+    folders = {family: tmp_path_factory.mktemp(family) for family in tiny.FAMILIES}
+    for family, folder in folders.items():
+        tiny.write_hf_folder(family, folder)
+    return folders
+
+
+@pytest.fixture(params=tiny.FAMILIES)
+def hf_folder(request, hf_folders):
+    return hf_folders[request.param]
+
+
+@pytest.fixture(scope="session")
+def pairs_folder(tmp_path_factory):
+    """Splits of 10, 3 and 5 rows."""
+    folder = tmp_path_factory.mktemp("pairs")
+    for split, rows in ("train", range(10)), ("validation", range(10, 13)), ("test", range(13, 18)):
+        tiny.write_jsonl(folder / f"{split}.jsonl", [tiny.record(row) for row in rows])
+    return folder
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command line in this process, from an empty folder. A traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, main=cli.main, fails=False):
+        capsys.readouterr()
+        try:
+            main([str(word) for word in words])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        if isinstance(code, str):  # what the interpreter would do with it
+            code, err = 1, err + code
+        assert bool(code) == fails, err
+        return SimpleNamespace(code=code, out=out, err=err, message=err.strip().rpartition("\n")[2])
+
+    return run
+
+
+@pytest.fixture
+def train_flags(hf_folders, pairs_folder):
+    """Six updates of the tiny BART: two epochs, each of 4 + 4 + 2 rows."""
+    flags = "--steps 6 --batch-size 4 --lr 1e-3 --max-len 12 --device cpu --precision fp32"
+    return ["--dataset", pairs_folder, "--model", hf_folders["bart"], *flags.split()]
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Starts Python on a command line, as a process of its own."""
+
+    def start(*words, **variables):
+        return subprocess.Popen(
+            [sys.executable, *map(str, words)],
+            cwd=tmp_path,
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))}
+            | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    return start

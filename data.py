@@ -62,9 +62,18 @@ class PegasusTokenizer:
     def __init__(self, proto: bytes) -> None:
         self.pieces = SentencePieceProcessor(model_proto=proto)
         self.bos: list[int] = []
+        # SentencePiece's own search rounds to float32, and now and then spells a word otherwise
+        # than HF. So we search its pieces as HF does. A normalized text holds no space, so the
+        # first three (<pad>, </s> and <unk>) are put out of its reach.
+        ids = list(range(3, len(self.pieces)))
+        scored = zip(self.pieces.id_to_piece(ids), self.pieces.get_score(ids), strict=True)
+        unigram = tokenizers.models.Unigram([(" ", 0.0)] * 3 + list(scored), unk_id=2)
+        self.unigram = tokenizers.Tokenizer(unigram)
+        self.unigram.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
 
     def encode(self, text: str) -> list[int]:
-        return [piece + self.offset for piece in self.pieces.encode(text)]
+        [found] = self.unigram.encode_batch_fast([self.pieces.normalize(text)])
+        return [piece + self.offset for piece in found.ids]
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self.pieces.decode([i - self.offset for i in ids if i > self.unk_id])

@@ -109,6 +109,10 @@ def score(typed: dict[str, Any]) -> None:
     encoding = typed["encoding"]
     if typed["references"]:
         paths = Path(typed["predictions"]), Path(typed["references"])
+        if mistaken := [path for path in paths if path.suffix.lower() == ".jsonl"]:
+            raise UserError(
+                f"{mistaken[0]} is JSON Lines. Give one predictions.jsonl alone, or two text files."
+            )
         pairs = list(text.aligned_lines(*paths, encoding))
     else:
         pairs = readers.read_predictions(Path(typed["predictions"]), encoding)

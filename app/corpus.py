@@ -48,7 +48,7 @@ def split_of(name: str) -> str | None:
 
 def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
     def read(files: list[Path]) -> list[Row]:
-        if len({SHARD.sub("", file.name) for file in files}) > 1:
+        if len({SHARD.sub("*", file.name) for file in files}) > 1:
             names = " and ".join(file.name for file in files[:3])
             raise UserError(f"{folder} has {names} for the same split. Move all but one away.")
         rows: list[Row] = []

@@ -55,11 +55,14 @@ def reading(name: str) -> Iterator[None]:
         raise UserError(f"Cannot load the model {name}: {problem}") from error
 
 
-def download(name: str, patterns: list[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
+def download(name: str, weights: str = "") -> Path:
+    """The model's folder in the Hub's cache. Unless weights are named, only its configuration."""
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        if not weights:
+            return Path(hf_hub_download(name, "config.json")).parent
+        return Path(snapshot_download(name, allow_patterns=[*SMALL_FILES, weights]))
     except errors.RepositoryNotFoundError as error:
         raise UserError(
             f"{name} is neither a folder nor a model that you can read on the Hugging Face Hub. "
@@ -89,7 +92,7 @@ def locate(name: str) -> Path:
             raise UserError(
                 f"No folder {name}. Name one, or a Hub model such as facebook/bart-base."
             )
-        folder = download(name, ["config.json"])
+        folder = download(name)
     if not (folder / "config.json").exists():
         raise UserError(f"{name} is not a model. Name the folder that holds its config.json.")
     with reading(name):
@@ -102,9 +105,9 @@ def load(name: str) -> Summarizer:
     """Conversion is only renaming, so an HF checkpoint is converted as it is read."""
     folder = locate(name)
     if not Path(name).expanduser().exists():
-        folder = download(name, [*SMALL_FILES, "model*.safetensors"])
+        folder = download(name, "model*.safetensors")
         if not any(folder.glob("model*.safetensors")):
-            folder = download(name, [*SMALL_FILES, "pytorch_model*.bin"])
+            folder = download(name, "pytorch_model*.bin")
     with reading(name):
         if is_converted(folder):
             model = Transformer.load(folder)

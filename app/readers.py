@@ -61,6 +61,11 @@ def json_lines(path: Path, encoding: str) -> Iterator[Record]:
                 ) from None
 
 
+def opens_a_list(path: Path, encoding: str) -> bool:
+    with text.opened(path, encoding) as file:
+        return file.read(1000).lstrip().startswith("[")
+
+
 def json_file(path: Path, encoding: str) -> Iterator[Record]:
     """A list of objects, perhaps under one key; or JSON Lines, which often go by this suffix."""
     with text.opened(path, encoding) as file:
@@ -113,9 +118,9 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".source")
 def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list[Row]:
     records: Iterator[Record]
     match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
+        case ".jsonl" | ".ndjson" if not opens_a_list(path, encoding):
             records = json_lines(path, encoding)
-        case ".json":
+        case ".json" | ".jsonl" | ".ndjson":
             records = json_file(path, encoding)
         case ".csv" | ".tsv":
             records = tables.records(path, encoding, columns)

@@ -10,7 +10,6 @@ from hypothesis import settings
 
 from app import cli
 
-ROOT = Path(__file__).parent.parent
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -82,7 +81,7 @@ def script(tmp_path):
             [sys.executable, *map(str, words)],
             cwd=tmp_path,
             env=os.environ
-            | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))}
+            | {"PYTHONPATH": os.pathsep.join(map(str, [tiny.ROOT, tiny.ROOT / "tests"]))}
             | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

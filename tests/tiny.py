@@ -1,14 +1,18 @@
 """Tiny random Hugging Face models, and small inputs for them. Nothing is downloaded."""
 
 import json
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
 import tokenizers
 import torch
 import transformers
 
+import data
+import rteafor
 from app import demo
 
+ROOT = Path(__file__).parent.parent
 FAMILIES = ["bart", "pegasus"]
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -124,3 +128,49 @@ def error(ours, theirs):
 
 def flat_gradient(model):
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+
+
+def pairs(count):
+    return [(record(row)["document"], record(row)["summary"]) for row in range(count)]
+
+
+def batcher(summarizer, max_tokens=10_000, rank=0, world_size=1):
+    model, tokenizer, _ = summarizer
+    return data.Batcher(tokenizer, model.config.start_id, 64, 32, max_tokens, rank, world_size)
+
+
+def micro_batches(summarizer, rows, max_tokens):
+    cutter = batcher(summarizer, max_tokens)
+    return cutter.micro_batches([cutter.example(*pair) for pair in pairs(rows)])
+
+
+def method(beta):
+    settings = {"mask_id": 3, "keep": [0, 1], "alpha": 0.5, "label_smoothing": 0.1}
+    return partial(rteafor.paired_forward, beta=beta, **settings)
+
+
+def without_dropout(model):
+    model.config.dropout = model.config.attention_dropout = model.config.activation_dropout = 0
+    return model
+
+
+def train(model, method, updates, optimizer, dtype=torch.float32):
+    """The figures of each update, at a constant learning rate."""
+    device = next(model.parameters()).device.type
+    scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
+    loop = rteafor.train(model, method, updates, optimizer, lambda step: 1e-3, scaler, dtype)
+    return [figures for _, figures in loop]
+
+
+def contents(folder):
+    """Every file under a folder, as bytes by relative path. The lock is not a result."""
+    files = [file for file in folder.rglob("*") if file.is_file() and file.name != ".lock"]
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+def hf_config(folder):
+    return transformers.AutoConfig.from_pretrained(folder)

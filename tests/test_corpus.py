@@ -1,0 +1,115 @@
+"""From --dataset to splits: folders, held-out rows, and stand-ins for the Hub's data sets."""
+
+import datasets
+import pyarrow.parquet
+import pytest
+import tiny
+
+from app import corpus
+from app.console import UserError
+from app.settings import Settings
+
+
+def ids(dataset, wanted=corpus.SPLITS, **settings):
+    splits = corpus.load(Settings(dataset=str(dataset), **settings), wanted)
+    return {split: [int(row.id) for row in rows] for split, rows in splits.items()}
+
+
+def write(path, numbers):
+    return tiny.write_jsonl(path, map(tiny.record, numbers))
+
+
+@pytest.mark.parametrize("name", ["validation", "val", "Valid", "DEV", "news_val"])
+def test_names_for_the_validation_split(tmp_path, name):
+    for stem, number in ("train", 1), (name, 2), ("test", 3), ("._train", 4), ("latest", 5):
+        write(tmp_path / f"{stem}.jsonl", [number])
+    assert ids(tmp_path) == {"train": [1], "validation": [2], "test": [3]}
+
+
+def test_a_fairseq_folder(tmp_path):
+    for split, count in ("train", 3), ("val", 2), ("test", 1):
+        (tmp_path / f"{split}.source").write_text("document\n" * count)
+        (tmp_path / f"{split}.target").write_text("summary\n" * count)
+    assert ids(tmp_path) == {"train": [1, 2, 3], "validation": [1, 2], "test": [1]}
+
+
+def test_shards_are_joined_but_rival_files_are_refused(tmp_path):
+    write(tmp_path / "test-00000-of-00002.jsonl", [1])
+    write(tmp_path / "test-00001-of-00002.jsonl", [2])
+    assert ids(tmp_path, ["test"]) == {"test": [1, 2]}
+    with pytest.raises(UserError, match="has no train split"):
+        ids(tmp_path)
+    write(tmp_path / "test.jsonl", [3])
+    with pytest.raises(UserError, match="for the same split"):
+        ids(tmp_path, ["test"])
+
+
+def test_missing_splits_are_held_out_whatever_the_seed_or_the_order(tmp_path, capsys):
+    splits = ids(write(tmp_path / "all.jsonl", range(50)))
+    assert [len(rows) for rows in splits.values()] == [40, 5, 5]
+    assert sorted(sum(splits.values(), [])) == list(range(50))
+    assert "no validation split, so 5 training rows are held out" in capsys.readouterr().err
+    again = ids(write(tmp_path / "all.jsonl", reversed(range(50))), seed=7)
+    assert {split: rows[::-1] for split, rows in again.items()} == splits
+
+
+def test_copies_of_a_document_are_held_out_together(tmp_path):
+    splits = ids(write(tmp_path / "all.jsonl", [*range(20), *range(20)]))
+    assert sum(len(set(rows)) for rows in splits.values()) == 20
+
+
+def test_evaluate_sees_the_rows_that_training_held_out_of_a_folder(tmp_path):
+    path = write(tmp_path / "train.jsonl", range(30))
+    assert ids(tmp_path, ["test"])["test"] == ids(tmp_path)["test"]
+    assert ids(path, ["test"])["test"] == list(range(30))  # but one file is decoded whole
+
+
+def test_too_few_rows_to_hold_out(tmp_path):
+    with pytest.raises(UserError, match="too few"):
+        ids(write(tmp_path / "all.jsonl", range(2)))
+
+
+def test_training_reports_the_rows_that_it_skips(command, train_flags, tmp_path):
+    empty = [{"document": " ", "summary": "a"}, {"document": "a"}]
+    tiny.write_jsonl(tmp_path / "all.jsonl", [*map(tiny.record, range(10)), *empty])
+    assert "Skipping 2 of 10 train rows" in command(*train_flags, "--dataset", "all.jsonl").err
+
+
+CNNDM_CARD = """---
+configs:
+- config_name: 1.0.0
+  data_files: 3.0.0/test-*
+- config_name: 3.0.0
+  data_files:
+  - {split: train, path: 3.0.0/train-*}
+  - {split: validation, path: 3.0.0/validation-*}
+  - {split: test, path: 3.0.0/test-*}
+---
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "columns"),
+    [
+        ("xsum", "EdinburghNLP/xsum/data", ["id", "document", "summary"]),
+        ("cnndm", "abisee/cnn_dailymail/3.0.0", ["id", "article", "highlights"]),
+        ("cnn_dailymail", "abisee/cnn_dailymail/3.0.0", ["id", "article", "highlights"]),
+    ],
+)
+def test_the_papers_data_sets(command, train_flags, tmp_path, monkeypatch, name, folder, columns):
+    """To `datasets`, a folder named like a Hub data set stands in for it."""
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    (tmp_path / folder).mkdir(parents=True)
+    if name != "xsum":
+        (tmp_path / folder).with_name("README.md").write_text(CNNDM_CARD)
+    for split, rows in ("train", range(6)), ("validation", [6]), ("test", [7, 8]):
+        table = pyarrow.Table.from_pylist([tiny.record(row) for row in rows])
+        path = tmp_path / folder / f"{split}-00000-of-00001.parquet"
+        pyarrow.parquet.write_table(table.rename_columns(columns), path)
+    err = command(*train_flags, "--dataset", name, "--out", "run").err
+    assert f"--beam-size={5 if name == 'xsum' else 3}" in err
+    predictions = tiny.read_jsonl(tmp_path / "run/predictions.jsonl")
+    assert [(row["id"], row["reference"]) for row in predictions] == [
+        (f"00{row}", tiny.record(row)["summary"]) for row in (7, 8)
+    ]

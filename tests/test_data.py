@@ -1,0 +1,114 @@
+"""Tokenizers and batches."""
+
+from collections import Counter
+from math import ceil
+
+import numpy as np
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import data
+from app import models
+
+
+@pytest.fixture(scope="module")
+def bart(hf_folders):
+    return models.load(str(hf_folders["bart"]))
+
+
+@pytest.fixture(scope="module")
+def pegasus(hf_folders):
+    return models.load(str(hf_folders["pegasus"]))
+
+
+@given(st.text())
+def test_bart_reads_back_any_text(bart, text):
+    assert bart.tokenizer.decode(data.encode(bart.tokenizer, text, 10_000).ids) == text
+
+
+def test_control_tokens_typed_in_an_article_stay_text(bart, pegasus):
+    text = "a </s> b <s> <pad> <mask> <mask_2> c"
+    for _, tokenizer, _ in bart, pegasus:
+        control = {*tokenizer.bos, tokenizer.eos_id, tokenizer.pad_id, tokenizer.mask_id}
+        assert not control & set(tokenizer.encode(text))
+    assert bart.tokenizer.decode(bart.tokenizer.encode(text)) == text
+
+
+def test_pegasus_shifts_its_pieces_and_keeps_a_summarys_newlines(pegasus):
+    tokenizer, summary = pegasus.tokenizer, "The mill was cleaned.\nNobody was hurt."
+    assert tokenizer.encode("The mill") == [k + 103 for k in tokenizer.pieces.encode("The mill")]
+    ids = tiny.batcher(pegasus).example("The mill", summary).target.ids
+    assert tokenizer.pieces.piece_to_id("<n>") + 103 in ids
+    assert tokenizer.decode(ids) == summary
+
+
+@pytest.mark.parametrize(
+    ("family", "labels", "prefix"),
+    [("bart", [0, 7, 8, 2], [2, 0, 7, 8]), ("pegasus", [7, 8, 1], [0, 7, 8])],
+)
+def test_the_prefix_is_the_labels_behind_the_start_token(request, family, labels, prefix):
+    text = data.Encoded(labels, truncated=False)
+    batch = tiny.batcher(request.getfixturevalue(family)).collate([data.Example(text, text)], 1)
+    assert (batch.labels.tolist(), batch.prefix.tolist()) == ([labels], [prefix])
+    assert batch.weight == len(labels)  # PEGASUS's first position counts, though its input is pad
+
+
+words = st.sampled_from(["The ", "bridge", " ", " " * 300, "\n", "é", "strengthened " * 30, "."])
+
+
+@given(st.lists(words, max_size=60).map("".join), st.integers(3, 40))
+def test_tokenizing_only_the_start_equals_tokenizing_all_and_cutting(bart, pegasus, text, max_len):
+    for _, tokenizer, _ in bart, pegasus:
+        whole = [*tokenizer.bos, *tokenizer.encode(text)]
+        expected = [*whole[: max_len - 1], tokenizer.eos_id], len(whole) >= max_len
+        assert data.encode(tokenizer, text, max_len) == expected
+
+
+def test_of_a_huge_document_only_the_start_is_tokenized(bart, monkeypatch):
+    read, encode = [], bart.tokenizer.encode
+    monkeypatch.setattr(bart.tokenizer, "encode", lambda x: read.append(len(x)) or encode(x))
+    assert data.encode(bart.tokenizer, "The bridge is open. " * 500_000, 512).truncated
+    assert sum(read) < 20_000
+
+
+def test_pairs_are_tokenized_only_when_their_turn_comes(bart, monkeypatch):
+    read, encode = [], bart.tokenizer.encode
+    monkeypatch.setattr(bart.tokenizer, "encode", lambda x: read.append(x) or encode(x))
+    next(tiny.batcher(bart).updates(tiny.pairs(1000), size=4, seed=0, steps=range(1, 500)))
+    assert len(read) == 2 * 4
+
+
+@given(
+    rows=st.integers(1, 120),
+    size=st.integers(1, 9),
+    world_size=st.integers(1, 5),
+    max_tokens=st.integers(1, 300),
+    seed=st.integers(0, 2**32 - 1),
+)
+def test_every_row_is_trained_on_once_per_epoch(bart, rows, size, world_size, max_tokens, seed):
+    pairs = [(f"{row}" + " mill" * (row % 7), "a" * (1 + row % 5)) for row in range(rows)]
+    second_epoch = range(ceil(rows / size) + 1, 2 * ceil(rows / size) + 1)
+    seen, weights = Counter(), Counter()
+    for rank in range(world_size):
+        batcher = tiny.batcher(bart, max_tokens, rank, world_size)
+        for update in batcher.updates(pairs, size, seed, second_epoch):
+            assert update.batches  # or the other processes would wait for ever
+            for batch in update.batches:
+                (B, S), T = batch.source.shape, batch.labels.size(1)
+                assert B == 1 or max_tokens >= B * (S + 4 * T)
+                weights[update.step] += batch.weight / world_size
+                seen.update(
+                    map(bart.tokenizer.decode, batch.source.tolist() if batch.weight else [])
+                )
+    assert seen == Counter(document for document, _ in pairs)
+    assert list(weights.values()) == pytest.approx([1] * len(second_epoch))
+
+
+def test_updates_hold_similar_lengths_and_change_with_the_epoch_and_the_seed():
+    lengths = np.random.default_rng(0).integers(1, 1000, 4000)
+    plan = data.shuffle(lengths, 16, seed=0, epoch=0)
+    assert sum(lengths[rows].max() * len(rows) for rows in plan) < 1.05 * lengths.sum()
+    for other in data.shuffle(lengths, 16, seed=0, epoch=1), data.shuffle(lengths, 16, 1, 0):
+        assert not set(map(frozenset, plan)) & set(map(frozenset, other))

@@ -1,0 +1,109 @@
+"""The model's parts, and each fast path against the plain one."""
+
+import pytest
+import tiny
+import torch
+import torch.nn.functional as F
+
+import model as model_file
+from app import hardware, models
+from app.settings import Settings
+from model import Memory, attend, dropout, sinusoids
+
+
+def test_sinusoids():
+    assert sinusoids(2, 4)[1].tolist() == pytest.approx([0.8415, 0.0100, 0.5403, 0.99995], abs=5e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("p", [0.01, 0.1, 0.3, 0.9])
+def test_dropout_keeps_its_rate_and_its_mean(p, dtype):
+    torch.manual_seed(0)
+    x = (torch.rand(1001, 2001) + 1).to(dtype)
+    y = dropout(x, p)
+    assert y.dtype == dtype
+    dropped = y == 0
+    assert dropped.float().mean().item() == pytest.approx(p, abs=1e-3)
+    assert (dropped[:, 1:] & dropped[:, :-1]).float().mean().item() == pytest.approx(p**2, abs=1e-3)
+    scale = y[~dropped].double().mean() / x[~dropped].double().mean()
+    assert scale.item() == pytest.approx(1 / (1 - p), rel=5e-4)
+
+
+def test_dropout_follows_torchs_seed_and_passes_its_mask_to_the_gradient():
+    x = torch.ones(7, 11, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = dropout(x, 0.5), dropout(x, 0.5)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(x, 0.5), first) and not torch.equal(first, second)
+    first.sum().backward()
+    assert torch.equal(x.grad, first)
+
+
+def test_attention_written_out_equals_torchs(monkeypatch):
+    monkeypatch.setattr(model_file, "dropout", lambda x, p: x)
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 2, 4, 6, 8, requires_grad=True)
+    queries, keys, values = inputs
+    mask = (torch.arange(6) < torch.tensor([[6], [2]]))[:, None, None]
+    ours = attend(queries, Memory(keys, values, mask), p=0.1)
+    expected = F.scaled_dot_product_attention(queries, keys, values, mask)
+    torch.testing.assert_close(ours, expected)
+    gradients = [torch.autograd.grad(y.square().sum(), inputs)[0] for y in (ours, expected)]
+    assert tiny.error(*gradients) < 1e-5
+
+
+@pytest.mark.parametrize("site", ["dropout", "attention_dropout", "activation_dropout"])
+def test_each_dropout_rate_acts_in_training_only(hf_folder, site):
+    model = tiny.without_dropout(models.load(str(hf_folder)).model)
+    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4])
+    plain = model.train()(source, mask, source[:, None])
+    setattr(model.config, site, 0.2)
+    assert tiny.error(model.train()(source, mask, source[:, None]), plain) > 0.01
+    assert torch.equal(model.eval()(source, mask, source[:, None]), plain)
+
+
+@torch.no_grad()
+def test_rows_that_share_a_document_equal_rows_run_alone(hf_folder):
+    model = models.load(str(hf_folder)).model
+    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4, 7])
+    torch.manual_seed(0)
+    prefixes = torch.randint(4, 200, (3, 2, 5))
+    together = model(source, mask, prefixes)
+    for b, length in enumerate([9, 4, 7]):
+        for g in range(2):
+            alone = model(
+                source[None, b, :length], mask[None, b, :length], prefixes[None, None, b, g]
+            )
+            assert tiny.error(together[b, g], alone[0, 0]) < 1e-5
+
+
+@torch.no_grad()
+def test_the_cache_equals_recomputing_while_beams_swap_and_documents_leave(hf_folder):
+    model = models.load(str(hf_folder)).model
+    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4, 7, 12, 2, 5])
+    torch.manual_seed(0)
+    cache = model.start(source, mask, rows=3, max_len=8)
+    tokens = torch.randint(4, 200, (6, 3, 1))
+    for step in range(7):
+        expected = model(source, mask, tokens)[:, :, -1]
+        assert tiny.error(model.step(tokens[..., -1], cache), expected) < 1e-5
+        parents = torch.randint(3, (len(tokens), 3))
+        cache.follow(parents)
+        words = torch.randint(4, 200, (len(tokens), 3, 1))
+        tokens = torch.cat([tokens.take_along_dim(parents[..., None], dim=1), words], dim=-1)
+        if step in (2, 4):
+            slots = cache.keep([slot not in (0, 2) for slot in range(len(tokens))])
+            source, mask, tokens = source[slots], mask[slots], tokens[slots]
+    assert len(tokens) == 2
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.05)])
+def test_a_model_made_ready_for_search_predicts_the_same(hf_folder, precision, tolerance):
+    model = models.load(str(hf_folder)).model
+    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4])
+    expected = model(source, mask, source[:, None, :1])[:, :, 0]
+    hardware.ready_for_search(model, Settings(device="cpu", precision=precision))
+    assert (
+        tiny.error(model.step(source[:, :1], model.start(source, mask, 1, 4)), expected) < tolerance
+    )

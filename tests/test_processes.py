@@ -1,0 +1,78 @@
+"""Several processes under torchrun, with gloo on loopback."""
+
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import faulty
+import pytest
+import tiny
+import torch
+
+from app import models, processes
+
+
+def gradients(folder):
+    """Each update's unclipped gradient. The last row of the epoch leaves one process idle."""
+    summarizer = models.load(folder)
+    model, seen = tiny.without_dropout(summarizer.model), []
+    batcher = tiny.batcher(summarizer, 150, processes.RANK, processes.WORLD_SIZE)
+    updates = list(batcher.updates(tiny.pairs(15), size=7, seed=0, steps=range(1, 4)))
+
+    def record(parameters, max_norm):
+        seen.append(tiny.flat_gradient(model))
+        return seen[-1].norm()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.nn.utils, "clip_grad_norm_", record)
+        optimizer = torch.optim.SGD(model.parameters())
+        tiny.train(processes.synchronized(model), tiny.method(beta=1), updates, optimizer)
+    return seen, [sum(batch.weight for batch in update.batches) for update in updates]
+
+
+@pytest.fixture
+def torchrun(script):
+    def run(*words):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        place = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
+        process = script("-m", "torch.distributed.run", *place, *words)
+        out, err = process.communicate(timeout=240)
+        return process.returncode, out, err
+
+    return run
+
+
+def test_two_processes_give_the_gradient_of_one(torchrun, hf_folders, tmp_path):
+    code, _, err = torchrun(__file__, hf_folders["bart"])
+    assert code == 0, err
+    expected, _ = gradients(str(hf_folders["bart"]))
+    for rank in range(2):
+        found, shares = torch.load(tmp_path / f"{rank}.pt")
+        assert all(tiny.error(*pair) < 1e-5 for pair in zip(found, expected, strict=True))
+        assert all(abs(share - 1) > 0.01 for share in shares)  # the token counts differ
+    assert 0 in shares
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="this system has no SIGKILL")
+def test_a_killed_run_continues_on_two_processes_or_on_one(command, torchrun, train_flags):
+    flags = [*train_flags, "--batch-size", 3, "--save-every", 2]  # an epoch ends with one row
+    code, out, err = torchrun(tiny.ROOT / "rteafor.py", *flags, "--out", "whole")
+    assert code == 0 and out.count("ROUGE-1") == 1, err
+    assert torchrun(faulty.__file__, "SIGKILL", "checkpoint", 2, *flags, "--out", "run")[0] != 0
+    shutil.copytree("run", "alone")
+
+    code, _, err = torchrun(tiny.ROOT / "rteafor.py", *flags, "--out", "run")
+    assert code == 0 and "Continuing from update 2" in err, err
+    whole, resumed = (tiny.contents(Path(name)) | {"run.json": b""} for name in ("whole", "run"))
+    assert resumed == whole
+    assert "Continuing from update 2" in command(*flags, "--out", "alone").err
+    assert [line["step"] for line in tiny.read_jsonl(Path("alone/log.jsonl"))] == [1, 2, 3, 4, 5, 6]
+
+
+if __name__ == "__main__":
+    with processes.joined(torch.device("cpu")):
+        torch.save(gradients(sys.argv[1]), f"{processes.RANK}.pt")

@@ -1,0 +1,173 @@
+"""One file of pairs, in every form that people save it."""
+
+import csv
+import io
+import json
+
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app import readers, text
+from app.columns import Columns
+from app.console import UserError
+
+CLEAN = [("007", "Rain, then sun; all day.", "null"), ("1.50", "NA", "2020-01-01")]
+
+
+def read(path, encoding="utf-8-sig", **columns):
+    rows = readers.read(path, encoding, Columns(**columns))
+    return [(row.id, row.document.decode(), row.summary.decode()) for row in rows]
+
+
+def table(rows, header=("id", "document", "summary"), **dialect):
+    written = io.StringIO()
+    csv.writer(written, **dialect).writerows([header, *rows])
+    return written.getvalue()
+
+
+def write(path, rows):
+    records = [dict(zip(("id", "document", "summary"), row, strict=True)) for row in rows]
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+        return path
+    contents = {
+        ".jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
+        ".json": json.dumps(records, indent=1),
+        ".csv": table(rows),
+        ".tsv": table(rows, delimiter="\t"),
+    }
+    path.write_bytes(contents[path.suffix].encode())
+    return path
+
+
+@pytest.fixture
+def file(tmp_path):
+    def make(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return make
+
+
+SUFFIXES = [".jsonl", ".json", ".csv", ".tsv", ".parquet"]
+any_text = st.text() | st.text(alphabet='a ",;\t\r\n\\\u2028\ufeff\0')
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@given(st.lists(st.tuples(any_text, any_text), min_size=1, max_size=4))
+def test_any_text_reads_back_unchanged(tmp_path_factory, suffix, pairs):
+    rows = [(f"{number:03}", *pair) for number, pair in enumerate(pairs)]
+    path = write(tmp_path_factory.getbasetemp() / f"any{suffix}", rows)
+    try:
+        assert read(path) == rows
+    except UserError as refusal:  # only if a script's TSV with other rows has the very same bytes
+        assert suffix == ".tsv" and "one row or several" in str(refusal)
+        lines = path.read_bytes().decode().split("\n")
+        assert all(line.count("\t") == 2 for line in lines if line.strip())
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_what_looks_like_something_else_stays_text(tmp_path, suffix):
+    rows = [*CLEAN, ("None", "a\rb\r\nc", "long " * 40_000)]
+    assert read(write(tmp_path / f"pairs [1]{suffix}", rows)) == rows
+
+
+def test_json_numbers_keep_their_spelling(file):
+    path = file("a.jsonl", '{"id": 1.50, "document": 12345678901234567890123, "summary": null}')
+    assert read(path) == [("1.50", "12345678901234567890123", "")]
+
+
+RECORDS = [{"id": id, "document": document, "summary": summary} for id, document, summary in CLEAN]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+FORMS = {
+    "semicolons.csv": table(CLEAN, delimiter=";"),
+    "tabs.csv": table(CLEAN, delimiter="\t"),
+    "commas.tsv": table(CLEAN),
+    "quoted.tsv": table(CLEAN, delimiter="\t", quoting=csv.QUOTE_ALL),
+    "mark.csv": "\ufeff" + table(CLEAN),
+    "line-feeds.csv": table(CLEAN, lineterminator="\n"),
+    "returns.csv": table(CLEAN, lineterminator="\r"),
+    "empty-rows.csv": "\r\n,,\r\n" + table([[], CLEAN[0], ["", "", ""], CLEAN[1], [" "]]),
+    "declared.csv": "sep=;\r\n" + table(CLEAN, delimiter=";"),
+    "title.csv": "Summary\r\nExported pairs, March,,\r\n\r\n" + table(CLEAN),
+    "title.tsv": "Text and summary\n" + table(CLEAN, delimiter="\t"),
+    "spare-columns.csv": table(CLEAN, lineterminator=",,\r\n"),
+    "NAMES.CSV": table(CLEAN, header=("ID", " Article ", "HIGHLIGHTS")),
+    "order.csv": table([(s, "x", d, i) for i, d, s in CLEAN], ("target", "url", "dialogue", "id")),
+    "windows.jsonl": "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n"),
+    "lines.json": LINES,
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "list.jsonl": json.dumps(RECORDS, indent=2),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_clean_files_rows(file, name):
+    assert read(file(name, FORMS[name])) == CLEAN
+
+
+def test_a_scripts_tsv_keeps_its_stray_quotes_and_its_rows(file):
+    path = file("a.tsv", 'text\tsummary\n"Go," she said\t5" nail\n"open\tb\nc\t"quoted ""so"""\n')
+    rows = [('"Go," she said', '5" nail'), ('"open', "b"), ("c", 'quoted "so"')]
+    assert [row[1:] for row in read(path)] == rows
+
+
+def test_line_aligned_files(file):
+    source = file("train.source", "a\u2028b\rc\r\nd\n\n")
+    assert read(source)[:2] == [("1", "a\u2028b\rc", ""), ("2", "d", "")]
+    file("train.target", "x\ny")
+    assert read(source) == [("1", "a\u2028b\rc", "x"), ("2", "d", "y")]
+    file("train.target", "x\n")
+    with pytest.raises(UserError, match="train.source has a line 2"):
+        read(source)
+
+
+def test_columns_can_be_named(file):
+    path = file("a.csv", "text,Full Story,In Brief\nx,y,z\n")
+    assert read(path, source="full_story", target="In Brief") == [("1", "y", "z")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_named_not_guessed(file, encoding):
+    path = file("a.csv", "text,summary\ncafé,£5\n".encode(encoding))
+    assert read(path, encoding) == [("1", "café", "£5")]
+    with pytest.raises(UserError, match="--encoding"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", 'text,summary\n"a\nb",c\nd,e,f\n', "a.csv, line 4: 3 fields"),
+        ("a.csv", "text,summary\na\n", "a.csv, line 2: 1 fields"),
+        ("a.csv", 'text,summary\na,b\n"c,d\ne,f\n', "a.csv, line 3: a quote opens"),
+        ("a.tsv", 'text\tsummary\na\t"b\nc\td"\n', "line 2: .* one row or several"),
+        ("a.csv", "story,gist\na,b\n", "columns are 'story', 'gist'.* --source-column"),
+        ("a.csv", "text,article,summary\na,b,c\n", "text or article could be the document"),
+        ("a.csv", "text,summary,summary\na,b,c\n", "summary or summary could be the summary"),
+        ("a.csv", "text,summary\n", "has no rows"),
+        ("a.jsonl", "", "has no rows"),
+        ("a.jsonl", LINES + '{"text": "a', "a.jsonl, line 3, is not valid JSON"),
+        ("a.jsonl", LINES + "[1]", "a.jsonl, line 3 is not an object"),
+        ("a.jsonl", '{"text": ["a"]}', "line 1: 'text' is a list"),
+        ("a.jsonl", '{"text": "\\ud83d"}', "surrogate"),
+        ("a.json", '[\n{"text": }]', "a.json, line 2, is not valid JSON"),
+        ("a.parquet", "PAR1", "not whole Parquet"),
+        ("a.xlsx", "PK", "Use .jsonl"),
+    ],
+)
+def test_a_faulty_file_is_refused_by_name_and_line(file, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(file(name, content))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_document_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(text, "MAX_CHARACTERS", 1000)
+    path = write(tmp_path / f"a{suffix}", [("1", "word\n" * 201, "b")])
+    with pytest.raises(UserError, match="over the limit of 1,000 characters"):
+        read(path)
+    with pytest.raises(UserError, match="over the limit"):
+        text.read_document(str(write(tmp_path / "a.csv", [("1", "a" * 1000, "b")])), "utf-8")

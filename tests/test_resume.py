@@ -1,0 +1,230 @@
+"""Whatever ends a run, the same command continues it, and the result is bit for bit the same."""
+
+import errno
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import faulty
+import pytest
+import tiny
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError
+
+import rteafor
+from app import models, training
+
+
+@pytest.fixture
+def flags(train_flags):
+    return [*train_flags, "--save-every", 2, "--max-tokens", 200, "--out", "run"]
+
+
+def results(folder="run"):
+    files = tiny.contents(Path(folder))
+    del files["run.json"]  # it has the time taken
+    return files
+
+
+@pytest.fixture
+def uninterrupted(command, flags):
+    command(*flags, "--out", "uninterrupted")
+    return results("uninterrupted")
+
+
+@pytest.fixture
+def fail(command, flags):
+    """Run until `error` is raised in a chosen moment."""
+
+    def run(moment, count, error, *more):
+        def fault():
+            raise error
+
+        with pytest.MonkeyPatch.context() as patch:
+            faulty.plant(moment, count, fault, patch.setattr)
+            return command(*flags, *more, fails=True)
+
+    return run
+
+
+@pytest.mark.parametrize("step", [1, 3, 4, 6])  # an epoch ends at 3, and the run at 6
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_update_under_way(command, flags, uninterrupted, number, step):
+    with pytest.MonkeyPatch.context() as patch:
+        faulty.plant("update", step, lambda: signal.raise_signal(number), patch.setattr)
+        stopped = command(*flags, fails=True)
+    assert stopped.code == 128 + number and f"Saved at update {step}" in stopped.err
+    assert (f"Continuing from update {step}" in command(*flags).err) == (step < 6)
+    assert results() == uninterrupted
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="this system has no SIGKILL")
+def test_one_run_survives_kill_9_at_every_kind_of_moment(command, script, flags, uninterrupted):
+    for moment, count in ("checkpoint", 2), ("model", 1), ("update", 4), ("decoding", 1):
+        process = script(faulty.__file__, "SIGKILL", moment, count, *flags)
+        err = process.communicate()[1]
+        assert process.returncode == -signal.SIGKILL, err
+        models.load("run")  # the best weights so far are whole
+        assert not any(file.is_symlink() for file in Path("run").rglob("*"))
+    assert "training" not in command(*flags).err
+    assert results() == uninterrupted
+
+
+@pytest.mark.parametrize(
+    ("moment", "error"),
+    [
+        ("checkpoint", RuntimeError("PytorchStreamWriter failed writing file")),
+        ("checkpoint", OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))),
+        ("model", SafetensorError("No space left on device")),
+    ],
+)
+def test_a_full_disk_leaves_the_last_save(command, flags, fail, uninterrupted, moment, error):
+    assert "free space" in fail(moment, 2, error).message
+    assert not list(Path("run").rglob(".partial"))
+    assert "Continuing from update 2" in command(*flags).err
+    assert results() == uninterrupted
+
+
+def test_a_torn_line_in_the_log_is_dropped(command, flags, fail, uninterrupted):
+    fail("update", 4, KeyboardInterrupt())
+    with Path("run/log.jsonl").open("a") as log:
+        log.write('{"step": 4, "lo')
+    command(*flags)
+    assert results() == uninterrupted
+
+
+@pytest.mark.parametrize(
+    ("moment", "count", "remedy"),
+    [("update", 3, "--max-tokens"), ("decoding", 1, "--decode-batch")],
+)
+def test_running_out_of_memory_names_the_flag(command, flags, fail, moment, count, remedy):
+    assert remedy in fail(moment, count, torch.OutOfMemoryError("CUDA out of memory")).message
+    command(*flags, remedy, 1)
+    assert len(tiny.read_jsonl(Path("run/log.jsonl"))) == 6
+
+
+@pytest.mark.parametrize(("first", "second"), [("fp32", "fp16"), ("fp16", "bf16")])
+def test_a_run_can_move_to_another_machine(
+    command, flags, fail, hf_folders, pairs_folder, first, second
+):
+    fail("update", 3, KeyboardInterrupt(), "--precision", first)
+    shutil.copytree(hf_folders["bart"], "model")
+    shutil.copytree(pairs_folder, "data")
+    moved = f"--precision {second} --max-tokens 99 --save-every 5 --model model --dataset data"
+    assert "Continuing from update 2" in command(*flags, *moved.split()).err
+    assert [line["step"] for line in tiny.read_jsonl(Path("run/log.jsonl"))] == [1, 2, 3, 4, 5, 6]
+
+
+def test_changed_settings_data_or_model_are_refused(command, flags, fail, pairs_folder, hf_folders):
+    fail("update", 3, KeyboardInterrupt())
+    before = tiny.contents(Path("run"))
+    shutil.copytree(pairs_folder, "data")
+    tiny.write_jsonl(Path("data/train.jsonl"), map(tiny.record, range(1, 11)))
+    changes = {
+        "--beta was 0.4 and is now 0.5": ["--beta", 0.5],
+        "the train data differs": ["--dataset", "data"],
+        "the starting model differs": ["--model", "run"],
+    }
+    for message, change in changes.items():
+        assert message in command(*flags, *change, fails=True).message
+    evaluation = "--dataset", pairs_folder, "--model", hf_folders["bart"], "--out", "run"
+    assert "made by `train`" in command("evaluate", *evaluation, fails=True).message
+    assert tiny.contents(Path("run")) == before
+
+
+def test_two_runs_cannot_share_a_folder(command, script, flags, uninterrupted):
+    rivals = []
+    with pytest.MonkeyPatch.context() as patch:
+        rival = lambda: rivals.append(script(tiny.ROOT / "rteafor.py", *flags).communicate()[1])  # noqa: E731
+        faulty.plant("update", 3, rival, patch.setattr)
+        command(*flags)
+    assert f"in use by process {os.getpid()}" in rivals[0]
+    assert results() == uninterrupted
+    FileLock("run/.lock").acquire(blocking=False)  # it has been freed
+
+
+def poison(patch, steps):
+    """From the third update on, some updates have a finite loss but a gradient of NaN."""
+    current, schedule, loss = [], rteafor.learning_rate, rteafor.rteafor_loss
+
+    def poisoned(clean_logits, *rest):
+        if current[-1] in steps:
+            clean_logits.register_hook(lambda gradient: gradient * torch.nan)
+        return loss(clean_logits, *rest)
+
+    patch.setattr(rteafor, "learning_rate", lambda s, **k: current.append(s) or schedule(s, **k))
+    patch.setattr(rteafor, "rteafor_loss", poisoned)
+
+
+def test_a_nan_gradient_ends_the_run_with_its_last_save_intact(command, flags, uninterrupted):
+    with pytest.MonkeyPatch.context() as patch:
+        poison(patch, steps=[4])
+        assert "stopped being finite at update 4" in command(*flags, fails=True).message
+    assert "Continuing from update 2" in command(*flags).err
+    assert results() == uninterrupted
+
+
+def test_fp16_may_skip_an_update_but_not_many_in_a_row(command, flags, monkeypatch):
+    monkeypatch.setattr(training, "FP16_PATIENCE", 2)
+    steps = [3, 5]
+    poison(monkeypatch, steps)
+    command(*flags, "--precision", "fp16")
+    assert tiny.read_jsonl(Path("run/log.jsonl"))[2]["grad_norm"] is None
+    steps.append(4)
+    assert "update 5" in command(*flags, "--precision", "fp16", "--out", "b", fails=True).message
+
+
+def test_a_bad_folder_or_test_split_is_found_before_training(command, flags, pairs_folder):
+    Path("notes.txt").write_text("mine")
+    shutil.copytree(pairs_folder, "data")
+    Path("data/test.jsonl").write_text("{")
+    mistakes = {
+        "Cannot write in": ["--out", "notes.txt/run"],
+        "holds other files": ["--out", "."],
+        "test.jsonl, line 1": ["--dataset", "data"],
+    }
+    for message, mistake in mistakes.items():
+        result = command(*flags, *mistake, fails=True)
+        assert message in result.message and "training" not in result.err
+    assert not Path("run").exists()
+
+
+def halve(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def from_the_future(path):
+    if path.suffix == ".json":
+        tiny.edit_json(path, format_version=2)
+    else:
+        torch.save({"format_version": 2}, path)
+
+
+def with_an_object(path):
+    torch.save(torch.load(path) | {"object": os.stat_result}, path)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("checkpoint.pt", halve, "truncated or damaged"),
+        ("checkpoint.pt", with_an_object, "truncated or damaged"),
+        ("checkpoint.pt", from_the_future, "newer release"),
+        ("run.json", halve, "truncated or damaged"),
+        ("run.json", from_the_future, "newer release"),
+        ("model/model.safetensors", halve, "missing or damaged"),
+        ("model/config.json", from_the_future, "newer release"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused_and_left_alone(
+    command, flags, fail, name, spoil, message
+):
+    fail("update", 3, KeyboardInterrupt())
+    path = Path("run", name)
+    spoil(path)
+    spoiled = path.read_bytes()
+    words = ["summarize", "--model", "run", "run/log.jsonl"] if "model" in name else flags
+    assert message in command(*words, fails=True).message
+    assert path.read_bytes() == spoiled

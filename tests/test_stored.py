@@ -1,0 +1,47 @@
+"""What earlier releases stored still opens, and still means the same.
+
+stored/v1 is never regenerated. It holds a run folder of format version 1, stopped after update 2
+of 4, with the converted model it started from and its model-written pairs. expected.json holds
+what Transformers gave for that model and for a PEGASUS, with the version that gave it. So these
+tests also hold if a later Transformers changes its mind.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+
+import data
+from app import models
+from beam import Search, beam_search
+
+STORED = Path(__file__).parent / "stored/v1"
+EXPECTED = json.loads((STORED / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_fixed_logits_and_search(family):
+    model, expected = models.Transformer.load(STORED / family), EXPECTED[family]
+    source, prefix = torch.tensor([expected["source"]]), torch.tensor([[expected["prefix"]]])
+    logits = model(source, source >= 0, prefix)[0, 0, :, :6]
+    assert tiny.error(logits, torch.tensor(expected["logits"])) < 1e-5
+    search = Search(beam_size=3, min_len=8, max_len=12)
+    assert beam_search(model, source, source >= 0, search) == [expected["summary"]]
+
+
+def test_fixed_token_ids():
+    tokenizer = models.load(str(STORED / "bart")).tokenizer
+    assert data.encode(tokenizer, EXPECTED["text"], 64).ids == EXPECTED["bart"]["source"]
+
+
+def test_a_stored_run_is_found_and_continued(command, tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    [run] = (tmp_path / "runs").iterdir()
+    before = tiny.read_jsonl(run / "log.jsonl")
+    assert "Continuing from update 2" in command(*EXPECTED["flags"].split()).err
+    log = tiny.read_jsonl(run / "log.jsonl")
+    assert log[:2] == before
+    assert log[-1]["validation_loss"] == pytest.approx(EXPECTED["validation_loss"], rel=1e-4)

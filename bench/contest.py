@@ -1,0 +1,104 @@
+"""A fair race: each contestant has a process of its own, is warmed up, and takes its turn."""
+
+import multiprocessing
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from app import hardware
+from app.console import note
+
+from .contestants import Job
+
+JOBS: list[Job] = []  # in a contestant's process, its one job
+
+
+@dataclass
+class Entry:
+    name: str
+    load: Callable[[], Job]
+    sizes: Sequence[int] = (0,)  # the batch sizes to try; the fastest is kept
+    size: int = 0
+    start_up: float = 0
+    seconds: list[float] = field(default_factory=list)
+    memory: float = 0  # the peak, in bytes
+    result: Any = None
+
+    @property
+    def median(self) -> float:
+        return median(self.seconds)
+
+
+def resident_peak() -> float:
+    """This process's peak memory in bytes. Only Linux tells it this way."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * int(found[1]) if found else float("nan")
+
+
+def load(entry: Entry, device: str) -> None:
+    hardware.prepare()
+    hardware.choose_device(device)
+    JOBS.append(entry.load())
+
+
+def take_turn(size: int, device: str) -> tuple[float, float, Any]:
+    """The job's seconds, peak memory and result. Every job ends by reading from the device."""
+    if on_gpu := device.startswith("cuda"):
+        torch.cuda.reset_peak_memory_stats()
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    start = time.perf_counter()
+    try:
+        result = JOBS[0](size)
+    except torch.OutOfMemoryError:
+        return inf, inf, None
+    seconds = time.perf_counter() - start
+    memory = torch.cuda.max_memory_allocated() if on_gpu else resident_peak()
+    torch.cuda.empty_cache()  # the others share the card
+    return seconds, memory, result
+
+
+def race(entries: Sequence[Entry], device: str, rounds: int) -> None:
+    """Fill in each entry's results."""
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        workers = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in entries]
+        for entry, worker in zip(entries, workers, strict=True):
+            start = time.perf_counter()
+            worker.submit(load, entry, device).result()
+            entry.start_up = time.perf_counter() - start
+            trials = {n: worker.submit(take_turn, n, device).result()[0] for n in entry.sizes}
+            entry.size = min(trials, key=trials.__getitem__)
+            tried = ", ".join(
+                f"{seconds:.1f} s" + f" at {n}" * bool(n) for n, seconds in trials.items()
+            )
+            note(f"Warm-up, {entry.name}: {tried}")
+        for number in range(1, rounds + 1):
+            for entry, worker in zip(entries, workers, strict=True):
+                seconds, memory, entry.result = worker.submit(
+                    take_turn, entry.size, device
+                ).result()
+                entry.seconds.append(seconds)
+                entry.memory = max(entry.memory, memory)
+            note(f"Round {number}: " + ", ".join(f"{entry.seconds[-1]:.1f} s" for entry in entries))
+
+
+def product_peak(device: str, dtype: torch.dtype) -> float:
+    """FLOP/s of the best of several large matrix products."""
+    size = 8192 if device.startswith("cuda") else 2048
+    x, best = torch.randn(size, size, device=device, dtype=dtype), inf
+    for _ in range(20):
+        start = time.perf_counter()
+        (x @ x.T)[0, 0].item()
+        best = min(best, time.perf_counter() - start)
+    return 2 * size**3 / best

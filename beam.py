@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Search:
     """How a model turns documents into summaries. Summary lengths count the start token."""
 
-    max_source_len: int = 512  # a document is cut to this many tokens
+    max_source_len: int = 512  # the caller cuts a document to this many tokens
     beam_size: int = 4
     min_len: int = 0
     max_len: int = 128
@@ -48,6 +48,7 @@ def block_repeats(log_probs: Tensor, tokens: Tensor, size: int) -> None:
     ngrams = tokens.unfold(-1, size, 1)  # (B, K, n - size + 1, size)
     ending = tokens[..., None, n - size + 1 :]  # (B, K, 1, size - 1)
     begins_alike = (ngrams[..., :-1] == ending).all(-1)
+    # Adding, because a word may end several n-grams, and a later 0 must not lift its ban.
     log_probs.scatter_add_(-1, ngrams[..., -1], torch.where(begins_alike, -inf, 0.0))
 
 
@@ -95,8 +96,8 @@ def beam_search(
         ended = (words == eos_id) | (n + 1 == search.max_len)
 
         # Those of the top K that have ended compete for the pool, normalized for their length.
-        length = n**search.length_penalty
-        finished = torch.where(ended, scores / length, -inf)[:, :K]
+        penalty = n**search.length_penalty  # this length leaves out the start token
+        finished = torch.where(ended, scores / penalty, -inf)[:, :K]
         pool_scores, kept = torch.cat([pool_scores, finished], dim=1).topk(K)
         pool = take(torch.cat([F.pad(pool, (0, 1), value=-1), tokens[:, :K]], dim=1), kept)
         best[documents, : n + 1] = pool[:, 0]
@@ -106,8 +107,8 @@ def beam_search(
         tokens = take(tokens, kept)
         cache.follow(parents.gather(1, kept))
 
-        # A document goes on while its best beam would still earn a place in the pool.
-        goes_on = scores[:, 0] / length > pool_scores[:, -1]
+        # A document goes on while its best beam, were it to end now, would enter the pool.
+        goes_on = scores[:, 0] / penalty > pool_scores[:, -1]
         if search.early_stopping:
             goes_on &= pool_scores[:, -1] == -inf
         wanted = goes_on.tolist()  # the one wait on a GPU

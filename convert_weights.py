@@ -1,4 +1,4 @@
-"""Hugging Face (HF) checkpoints of BART and PEGASUS to ours, and back. No value changes.
+"""Hugging Face (HF) checkpoints of BART and PEGASUS to ours, and back. No weight changes.
 
     python convert_weights.py facebook/bart-large models/bart-large
     python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
@@ -114,11 +114,14 @@ def config_from_hf(folder: Path) -> Config:
 
 def search_from_hf(folder: Path, config: Config) -> Search:
     """The checkpoint's own settings, except that we always block trigrams, as the paper does."""
-    legacy = read_json(folder / "config.json")
+    legacy = read_json(folder / "config.json")  # where they stood before generation_config.json
     hf = {"early_stopping": False} | legacy.get("task_specific_params", {}).get("summarization", {})
     hf |= read_json(folder / "generation_config.json") or legacy
     settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
-    settings |= {"no_repeat_ngram": 3, "early_stopping": hf["early_stopping"] is True}
+    settings |= {
+        "no_repeat_ngram": 3,
+        "early_stopping": hf["early_stopping"] is True,
+    }  # not "never"
     limit = read_json(folder / "tokenizer_config.json").get("model_max_length", torch.inf)
     return Search(max_source_len=min(limit, config.max_positions), **settings)
 
@@ -153,7 +156,7 @@ def model_from_hf(folder: Path) -> Transformer:
     hf["final_logits_bias"] = hf.get("final_logits_bias", torch.zeros(config.vocab_size)).flatten()
     for stack in "encoder", "decoder":
         hf.pop(f"{stack}.version", None)  # a leftover from fairseq
-        if config.family == "pegasus":  # sinusoids need not be stored
+        if config.family == "pegasus":  # sinusoids need not be stored; NumPy made ours, not "meta"
             hf.setdefault(f"{stack}.embed_positions.weight", model.encoder.positions.data.clone())
 
     names = {hf_name(name, config.family): name for name in model.state_dict()}
@@ -187,7 +190,7 @@ def to_hf(model: Transformer, tokenizer: Tokenizer, search: Search, folder: Path
     text = {
         "tokenizer_class": f"{family.title()}Tokenizer",
         "model_max_length": search.max_source_len,
-        "split_special_tokens": True,
+        "split_special_tokens": True,  # a "</s>" in an article stays text
     }
     files = {"config": architecture, "generation_config": generation, "tokenizer_config": text}
     for name, settings in files.items():

@@ -32,14 +32,14 @@ class BartTokenizer:
 
     newline = "\n"
 
-    def __init__(self, merges: tokenizers.models.Model) -> None:
-        self.bpe = tokenizers.Tokenizer(merges)
+    def __init__(self, bpe: tokenizers.models.Model) -> None:
+        self.bpe = tokenizers.Tokenizer(bpe)
         self.bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         self.bpe.decoder = tokenizers.decoders.ByteLevel()
         vocab = self.bpe.get_vocab()
         self.bos = [vocab["<s>"]]
         self.pad_id, self.eos_id, self.unk_id = vocab["<pad>"], vocab["</s>"], vocab["<unk>"]
-        self.mask_id = vocab.get("<mask>", len(vocab))
+        self.mask_id = vocab.get("<mask>", len(vocab))  # some files leave out this last id
         self.control = {*self.bos, self.pad_id, self.eos_id, self.unk_id, self.mask_id}
 
     def encode(self, text: str) -> list[int]:
@@ -62,13 +62,12 @@ class PegasusTokenizer:
     def __init__(self, proto: bytes) -> None:
         self.pieces = SentencePieceProcessor(model_proto=proto)
         self.bos: list[int] = []
-        # SentencePiece's own search rounds to float32, and now and then spells a word otherwise
-        # than HF. So we search its pieces as HF does. A normalized text holds no space, so the
-        # first three (<pad>, </s> and <unk>) are put out of its reach.
-        ids = list(range(3, len(self.pieces)))
-        scored = zip(self.pieces.id_to_piece(ids), self.pieces.get_score(ids), strict=True)
-        unigram = tokenizers.models.Unigram([(" ", 0.0)] * 3 + list(scored), unk_id=2)
-        self.unigram = tokenizers.Tokenizer(unigram)
+        # SentencePiece's own encoder rounds to float32, and now and then splits a word otherwise
+        # than Hugging Face. So its pieces and their scores go to the encoder that HF uses.
+        ids = list(range(len(self.pieces)))
+        scored = list(zip(self.pieces.id_to_piece(ids), self.pieces.get_score(ids), strict=True))
+        scored[:3] = [(" ", 0.0)] * 3  # hide <pad>, </s> and <unk>: normalized text has no spaces
+        self.unigram = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, unk_id=2))
         self.unigram.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
 
     def encode(self, text: str) -> list[int]:
@@ -103,8 +102,8 @@ class Encoded(NamedTuple):
 def encode(tokenizer: Tokenizer, text: str, max_len: int) -> Encoded:
     """At most max_len ids, between their control tokens: a text that is cut still ends in EOS."""
     room = max_len - len(tokenizer.bos) - 1
-    # Of a long text, tokenize just enough to be well past the cut.
-    characters = 8 * max_len
+    # Of a long text, tokenize only the start: 64 ids past the cut, where a halved word is harmless.
+    characters = 8 * max_len  # a first guess
     while len(ids := tokenizer.encode(text[:characters])) < room + 64 and characters < len(text):
         characters *= 2
     return Encoded([*tokenizer.bos, *ids[:room], tokenizer.eos_id], truncated=len(ids) > room)
@@ -183,7 +182,7 @@ class Batcher:
     start_id: int
     max_source_len: int
     max_target_len: int
-    max_tokens: int  # the size of a micro-batch, which sets the memory used but not the gradient
+    max_tokens: int  # the size of a micro-batch, which sets the memory used but not the loss
     rank: int = 0  # under torchrun, which process this is
     world_size: int = 1  # and how many there are
 
@@ -201,7 +200,7 @@ class Batcher:
         return Batch(source, source != pad_id, prefix, pad(targets, -100), weight)
 
     def fits(self, examples: list[Example]) -> bool:
-        """A target token counts as four: it has two views, and each predicts over every word."""
+        """With its two views and their logits, a target token takes the memory of about four."""
         S = max(len(example.source.ids) for example in examples)
         T = max(len(example.target.ids) for example in examples)
         return len(examples) * (S + 4 * T) <= self.max_tokens
@@ -235,5 +234,5 @@ class Batcher:
             if index == 0 or not plan:
                 plan = shuffle(lengths, size, seed, epoch)
             examples = [self.example(*pairs[row]) for row in plan[index]]
-            step_seed = int(np.random.default_rng([seed, step, self.rank, 1]).integers(2**32))
-            yield Update(step, step_seed, examples, self.micro_batches(examples))
+            rng = np.random.default_rng([seed, step, self.rank, 1])  # 1: not the shuffle's stream
+            yield Update(step, int(rng.integers(2**32)), examples, self.micro_batches(examples))

@@ -4,6 +4,8 @@
     layer norm      after each residual sum     before each sublayer
     one more norm   on the embeddings           after the last layer
     positions       learned                     fixed sinusoids
+    embeddings      as they are                 times √D
+    activation      GELU                        ReLU
 
 The decoder runs G rows for each document: two views in training, the beams in search. They all
 attend to one copy of the document's keys and values (for search, this is FastSeq's idea), so
@@ -57,7 +59,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
     if p == 0 or not x.is_cpu:
         return F.dropout(x, p)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed governs it
-    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]  # 16 bits each
     kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
     return (x * kept).div_(1 - p)
 
@@ -97,7 +99,7 @@ class Attention(nn.Module):
         return Memory(self.split_heads(self.key(x)), self.split_heads(self.value(x)), mask)
 
     def forward(self, x: Tensor, memory: Memory) -> Tensor:
-        # Rows that share a memory become one long row of queries: (B*G, T, D) -> (B, G*T, D).
+        # Where G rows read one document, they become one row of queries: (B*G, T, D) -> (B, G*T, D)
         queries = self.query(x).reshape(len(memory.keys), -1, self.config.width)
         p = self.config.attention_dropout if self.training else 0
         y = attend(self.split_heads(queries), memory, p)
@@ -134,7 +136,7 @@ class Layer(nn.Module):
         x: Tensor,
         mask: Tensor,
         source: Memory | None = None,
-        add_past: Callable[[Memory], Memory] | None = None,
+        add_past: Callable[[Memory], Memory] | None = None,  # in search, adds the earlier steps
     ) -> Tensor:
         def attend_to_self(x: Tensor) -> Tensor:
             memory = self.self_attention.memorize(x, mask)
@@ -184,6 +186,7 @@ class Transformer(nn.Module):
         self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
         self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
         self.head = nn.Linear(config.width, config.vocab_size)  # its matrix is the embedding too
+        # Checkpoints may carry a bias on the logits, which is never trained.
         self.head.bias = nn.Parameter(torch.zeros(config.vocab_size), requires_grad=False)
 
     def embed(self, tokens: Tensor) -> Tensor:
@@ -212,16 +215,19 @@ class Transformer(nn.Module):
     def start(self, source: Tensor, source_mask: Tensor, rows: int, max_len: int) -> Cache:
         """Search: read the documents, and make room for `rows` summaries of each."""
         cache = Cache(self.config, self.head.weight.dtype, source_mask, rows, max_len)
-        lengths = source_mask.sum(1).tolist()
-        for first in range(0, len(source), 4):  # a few at a time need less padding and less memory
-            few = slice(first, first + 4)
+        lengths, size = source_mask.sum(1).tolist(), 4 if source.is_cpu else 32
+        for first in range(0, len(source), size):  # a few at a time need less padding and memory
+            few = slice(first, first + size)
             S = max(lengths[few])
             for i, memory in enumerate(self.encode(source[few, :S], source_mask[few, :S])):
                 cache.source[few, i, :, :, :S] = torch.stack([memory.keys, memory.values], dim=1)
         return cache
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
-        """Search: logits (B, G, V) for the token after each row's newest one (B, G)."""
+        """Search: logits (B, G, V) for the token after each row's newest one (B, G).
+
+        A document's G new tokens pass through the layers as if they were one sequence.
+        """
         x = self.decoder.enter(self.embed(tokens[..., None]), cache.steps).squeeze(2)  # (B, G, D)
         mask = cache.advance()
         for i, layer in enumerate(self.decoder.layers):
@@ -299,7 +305,7 @@ class Cache:
                 x[new] = x[old]
             return x[:B]
 
-        compact(self.past[..., : self.steps * self.rows, :])  # the rest is still unwritten
+        compact(self.past[..., : self.steps * self.rows, :])  # in place; the rest is unwritten
         self.past = self.past[:B]
         self.visible = compact(self.visible)
         self.source, self.source_mask = compact(self.source), compact(self.source_mask)

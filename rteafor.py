@@ -77,7 +77,7 @@ def rteafor_loss(
 def mean_nll(log_p: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     """-log p(t_i), with a share `smoothing` of each label spread over the whole vocabulary."""
     gold = log_p.gather(-1, labels.clamp(min=0)[..., None]).squeeze(-1)  # (B, T)
-    uniform = log_p.sum(-1) / log_p.size(-1)  # (B, T)
+    uniform = log_p.sum(-1) / log_p.size(-1)  # (B, T); mean() has a slower gradient
     return token_mean(-(1 - smoothing) * gold - smoothing * uniform, labels)
 
 
@@ -130,7 +130,7 @@ def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
 
 def learning_rate(step: int, *, peak: float, warmup: int, steps: int) -> float:
     """The paper's polynomial schedule, of power 1: a line up to `peak`, then a line down."""
-    done = step - 1  # steps count from 1
+    done = step - 1  # steps count from 1. As in Transformers, the rate runs from 0 to 1e-7
     if done < warmup:
         return peak * done / warmup
     end = min(peak, 1e-7)
@@ -153,7 +153,8 @@ def train(
 ) -> Iterator[tuple[Update, dict[str, float]]]:
     """Apply each update and yield its figures, so that the caller can log, validate and save.
 
-    `scaler` keeps float16 gradients from underflowing. In any other precision it does nothing.
+    `scaler` keeps float16 gradients from underflowing. In any other precision it does nothing,
+    and a gradient that is not finite gets applied: check `grad_norm` before saving.
     """
     device = next(model.parameters()).device
     for update in updates:
@@ -165,11 +166,11 @@ def train(
 
         totals = torch.zeros(3, device=device)
         for batch in update.batches:
-            # Under torchrun, processes exchange their gradients once, after the last micro-batch.
+            # DDP's no_sync() sets this: exchange gradients only after the last micro-batch.
             model.require_backward_grad_sync = batch is update.batches[-1]  # type: ignore[assignment]
             with autocast(device, dtype):
                 out = method(model, batch.to(device))
-            scaler.scale(out.loss * batch.weight).backward()
+            scaler.scale(out.loss * batch.weight).backward()  # its share of the update's tokens
             totals += torch.stack(out).detach() * batch.weight
 
         scaler.unscale_(optimizer)

@@ -10,7 +10,7 @@ from math import inf, isfinite
 from typing import Any, NoReturn
 
 from . import commands, corpus, hardware
-from .console import UserError, cause, note
+from .console import UserError, cause, is_out_of_memory, note
 from .settings import SEARCH, Settings, spelled
 
 COMMANDS = {
@@ -59,7 +59,10 @@ def model_name(name: str) -> str:
 
 
 def dataset_name(name: str) -> str:
-    return corpus.ALIASES.get(name.lower(), model_name(name))
+    if name.lower() in corpus.ALIASES:
+        return corpus.ALIASES[name.lower()]
+    name = model_name(name)
+    return f"./{name}" if name in corpus.ALIASES else name  # xsum/ is the user's own folder
 
 
 def options(setting: Field[Any]) -> dict[str, Any]:
@@ -127,7 +130,9 @@ def execute(command: Callable[[dict[str, Any]], None], typed: dict[str, Any]) ->
     except OSError as error:
         sys.exit(f"error: {cause(error)}. Check the path and its permissions.")
     except (RuntimeError, MemoryError) as error:
-        if not hardware.is_out_of_memory(error):
+        if not is_out_of_memory(error):
+            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                sys.exit(f"error: torch.compile failed ({cause(error)}). Leave out --compile.")
             raise
         sys.exit(
             "error: Out of memory. Lower --max-tokens if it was training, or --decode-batch if it "

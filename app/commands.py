@@ -37,6 +37,14 @@ def train(typed: dict[str, Any]) -> None:
     folder = folder_for("train", settings)
     settings = hardware.fit(schedule(settings, len(pairs)), base.model, device)
     rows = splits[settings.split][: settings.limit or None]
+    if not any(row.summary.strip() for row in rows):
+        note(f"Warning: no {settings.split} row has a summary, so this run will end without ROUGE.")
+    one_example = settings.max_source_len + 4 * settings.max_target_len
+    if device.type == "cuda" and settings.max_tokens < one_example and not early.max_tokens:
+        note(
+            "Warning: this GPU's free memory may not hold even one example. If it runs out, free "
+            "the GPU, lower --max-source-len, or choose a smaller --model."
+        )
     fingerprints = {f"{name} data": corpus.fingerprint(splits[name]) for name in splits}
     if not from_scratch:  # random weights are the seed's, but their bits vary with the machine
         fingerprints["starting model"] = base.fingerprint()
@@ -52,12 +60,12 @@ def train(typed: dict[str, Any]) -> None:
         if run is None:
             return
         if not run.metrics.exists():
+            trained, best = models.load(str(run.folder.absolute())), run.best()
             run.checkpoint.unlink(missing_ok=True)
-            best = run.record["best"]
             note(
                 f"Using update {best['step']}, with validation loss {best['validation_loss']:.4f}."
             )
-            decode(run, models.load(str(run.model)), rows)
+            decode(run, trained, rows)
     show(run, rows)
 
 

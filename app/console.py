@@ -32,3 +32,10 @@ def one_line(text: str, width: int | None = None) -> str:
 def cause(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     return one_line(str(error) or type(error).__name__, 200).rstrip(".")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only its words tell it on every device: the CPU and MPS raise a plain RuntimeError."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")
+    )

@@ -21,7 +21,8 @@ SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fro
 )
 HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
-SHARD = re.compile(r"-\d+-of-\d+")
+SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
+OTHER_DATA = {".xlsx", ".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target"}
 
 Sources = dict[str, Callable[[], list[Row]]]  # for each split that exists, how to read it
 
@@ -48,22 +49,30 @@ def split_of(name: str) -> str | None:
 
 def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
     def read(files: list[Path]) -> list[Row]:
-        if len({SHARD.sub("*", file.name) for file in files}) > 1:
+        if len({SHARD.sub(r"*\1", file.name) for file in files}) > 1:
             names = " and ".join(file.name for file in files[:3])
             raise UserError(f"{folder} has {names} for the same split. Move all but one away.")
+        if (shard := SHARD.search(files[0].name)) and int(shard[1]) != len(files):
+            raise UserError(
+                f"{files[0]} is one of {int(shard[1])} shards, but there are {len(files)}. Copy "
+                "the whole split again."
+            )
         rows: list[Row] = []
         for file in files:
             rows += readers.read(file, encoding, columns, first_id=len(rows) + 1)
         return rows
 
     files: dict[str, list[Path]] = {}
+    unreadable: dict[str, list[Path]] = {}
     for file in sorted(folder.iterdir()):
         split = None if file.name.startswith((".", "~")) else split_of(file.stem)
         if split and file.suffix.lower() in readers.SUFFIXES:
             files.setdefault(split, []).append(file)
+        elif split and file.suffix.lower() in OTHER_DATA:
+            unreadable[split] = [file]  # refused when its turn comes, rather than passed over
     if not files and (folder / "data").is_dir():  # the layout of a data set cloned from the Hub
         return folder_sources(folder / "data", encoding, columns)
-    return {split: partial(read, paths) for split, paths in files.items()}
+    return {split: partial(read, paths) for split, paths in (unreadable | files).items()}
 
 
 def hub_sources(name: str, columns: Columns) -> Sources:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from .console import UserError, note
+from .console import UserError, cause, note
 from .core import Config, Transformer
 from .settings import Settings
 
@@ -23,7 +23,8 @@ def prepare() -> None:
 
 
 def choose_device(name: str) -> torch.device:
-    gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [f"cuda:{i}" for i in range(count)]
     present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
     if name == "cuda" or (gpus and not name):
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # torchrun numbers each machine's workers
@@ -31,7 +32,14 @@ def choose_device(name: str) -> torch.device:
         raise UserError(f"There is no device {name} here. Set --device to {' or '.join(present)}.")
     device = torch.device(name or present[0])
     if device.type == "cuda":
-        torch.cuda.set_device(device)
+        try:
+            torch.cuda.set_device(device)
+            torch.ones(1, device=device).item()  # a build that lacks this card fails only here
+        except RuntimeError as error:
+            raise UserError(
+                f"torch cannot use {device} ({cause(error)}). Install a build of torch that suits "
+                "the card and its driver (CUDA 12.6 for a V100), or set --device cpu."
+            ) from error
     return device
 
 
@@ -120,10 +128,3 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return f"{name}, {torch.get_num_threads()} threads" if device.type == "cpu" else f"{name}, MPS"
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception for it. The CPU and MPS raise a plain RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")
-    )

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .console import UserError, cause
+from .console import UserError, cause, is_out_of_memory, note
 from .core import Transformer, beam, convert_weights, data
 from .storage import staged
 
@@ -23,11 +23,12 @@ class Summarizer(NamedTuple):
     tokenizer: data.Tokenizer
     search: beam.Search
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, **notes: dict[str, float]) -> None:
         with staged(folder) as stage:
             self.model.save(stage)
             self.tokenizer.save(stage)
-            (stage / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
+            for name, values in {"search": asdict(self.search), **notes}.items():
+                (stage / f"{name}.json").write_text(json.dumps(values, indent=2))
 
     def fingerprint(self) -> str:
         """Tells models apart, wherever they lie. Training moves every tensor, so samples do."""
@@ -42,9 +43,9 @@ def reading(name: str) -> Iterator[None]:
     """Explain a checkpoint that cannot be used."""
     try:
         yield
-    except UserError:
-        raise
     except Exception as error:  # the tokenizers library raises nothing more specific
+        if isinstance(error, UserError | PermissionError) or is_out_of_memory(error):
+            raise
         if type(error) is ValueError:  # one of ours, which ends with its remedy
             problem = f"{cause(error)}."
         elif isinstance(error, pickle.UnpicklingError):
@@ -119,4 +120,16 @@ def load(name: str) -> Summarizer:
         files = ["spiece.model"] if family == "pegasus" else ["tokenizer.json", "vocab.json"]
         if not any((folder / file).exists() for file in files):
             raise ValueError(f"it has no {files[0]}. Copy in that of the model it was trained from")
+        if family == "bart":
+            check_byte_level(convert_weights.read_json(folder / "tokenizer.json"))
         return Summarizer(model, data.load_tokenizer(folder, family), search)
+
+
+def check_byte_level(settings: dict[str, Any]) -> None:
+    """Some BARTs have a tokenizer of another kind, which ours would misread without a sign."""
+    splitter = settings.get("pre_tokenizer", {})
+    if settings and (splitter.get("type") != "ByteLevel" or "normalizer" in settings):
+        raise ValueError("its tokenizer is not BART's byte-level BPE. Use a model that has that")
+    added = {token["content"] for token in settings.get("added_tokens", [])}
+    if unread := sorted(added - {"<s>", "<pad>", "</s>", "<unk>", "<mask>"}):
+        note(f"Warning: added tokens, such as {unread[0]!r}, are not read or written as tokens.")

@@ -29,7 +29,17 @@ def synchronized(model: nn.Module) -> nn.Module:
 
 
 def from_rank_0(value: Any) -> Any:
-    """So only rank 0 reads the run's folder, and the machines need share no disk."""
+    """So only rank 0 reads the run's folder, and the machines need share no disk.
+
+    A dict is sent an item at a time, because sending makes two more copies of what is sent.
+    """
+    keys = broadcast(list(value) if isinstance(value, dict) else None)
+    if keys is None:
+        return broadcast(value)
+    return {key: from_rank_0(value[key] if RANK == 0 else None) for key in keys}
+
+
+def broadcast(value: Any) -> Any:
     box = [value]
     if WORLD_SIZE > 1:
         dist.broadcast_object_list(box, device=torch.device("cpu"))

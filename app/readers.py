@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
+from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import tables, text
 from .columns import Columns
-from .console import UserError, cause
+from .console import UserError, cause, note, one_line
 
 Record = tuple[str, Any]  # where it is, for messages, and its fields by name
 parse_json = partial(json.loads, parse_int=str, parse_float=str, strict=False)
@@ -26,7 +26,8 @@ class Row(NamedTuple):
 def as_utf8(value: Any, where: str, column: str | None) -> bytes:
     if isinstance(value, list | dict | bytes):
         raise UserError(f"{where}: {column!r} is a {type(value).__name__}. Make it one string.")
-    value = "" if value is None else str(value)
+    missing = value is None or (isinstance(value, float) and isnan(value))  # as pandas writes it
+    value = "" if missing else str(value)
     if len(value) > text.MAX_CHARACTERS:
         raise text.too_long(f"{where}: {column!r}")
     try:
@@ -46,10 +47,16 @@ def to_rows(records: Iterable[Record], columns: Columns, first_id: int = 1) -> l
             found[header] = columns.find(header, where)
         document, summary, id = (as_utf8(record.get(name), where, name) for name in found[header])
         rows.append(Row(id.decode() or str(first_id + len(rows)), document, summary))
+    if found and not any(summary for _, summary, _ in found.values()):
+        note(
+            f"No summary column is found among {one_line(', '.join(map(repr, header)), 300)} "
+            f"({where.rpartition(',')[0]}). If there is one, name it with --target-column."
+        )
     return rows
 
 
-def json_lines(path: Path, encoding: str) -> Iterator[Record]:
+def json_lines(path: Path, encoding: str, remedy: str = "") -> Iterator[Record]:
+    remedy = remedy or "Each line must be one whole object, in the encoding that --encoding names."
     for number, line in enumerate(text.lines(path, encoding), 1):
         if line.strip():
             try:
@@ -57,7 +64,7 @@ def json_lines(path: Path, encoding: str) -> Iterator[Record]:
             except (ValueError, RecursionError) as error:
                 raise UserError(
                     f"{path}, line {number}, is not valid JSON ({getattr(error, 'msg', error)}). "
-                    "Each line must be one whole object, in the encoding that --encoding names."
+                    f"{remedy}"
                 ) from None
 
 
@@ -139,11 +146,8 @@ def read_predictions(path: Path, encoding: str) -> list[tuple[str, str]]:
     """The (prediction, reference) pairs of a predictions.jsonl, or of the run that holds one."""
     path = path / "predictions.jsonl" if path.is_dir() else path
     usage = "Give a run's predictions.jsonl, or two text files: predictions, then references."
-    first = next(islice(filter(str.strip, text.lines(path, encoding)), 1), "")
-    if not first.lstrip().startswith("{"):
-        raise UserError(f"{path} is not JSON Lines. {usage}")
     pairs = []
-    for where, record in json_lines(path, encoding):
+    for where, record in json_lines(path, encoding, remedy=usage):
         if not isinstance(record, dict) or not {"prediction", "reference"} <= record.keys():
             raise UserError(f"{where} lacks a prediction or a reference. {usage}")
         prediction, reference = (as_utf8(record[k], where, k) for k in ("prediction", "reference"))

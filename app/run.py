@@ -3,7 +3,7 @@
 run.json            the settings, fingerprints of the data and the model, versions, time
 log.jsonl           a line for each update
 checkpoint.pt       everything needed to continue; deleted when training ends
-model/              the weights with the best validation loss
+model/              the weights with the best validation loss, and that loss
 predictions.jsonl   a line for each decoded row
 metrics.json        the scores. It is written last, so it marks the run as finished
 """
@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from . import hardware
-from .console import UserError, cause
+from .console import UserError, cause, is_out_of_memory
 from .settings import MACHINE, Settings, applicable, spelled
 from .storage import STAGE, staged, writing
 
@@ -61,9 +62,9 @@ def check_version(stored: dict[str, Any], path: Path) -> None:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except UserError:
-        raise
     except Exception as error:  # a torn file can trip torch.load in many ways
+        if isinstance(error, UserError | PermissionError) or is_out_of_memory(error):
+            raise
         raise UserError(
             f"{path} is missing, truncated or damaged ({cause(error)[:80]}). Restore it from a "
             "copy, or start afresh with another --out."
@@ -109,7 +110,8 @@ class Run:
         return [f"the {name} differs" for name in contents] + [
             f"{spelled(name)} was {before[name]!r} and is now {now!r}"
             for name, now in identity(self.command, self.settings).items()
-            if now != before[name] and name not in ("dataset", "model")  # files may be moved
+            # Files may be moved, and by now epochs have become steps.
+            if now != before[name] and name not in ("dataset", "model", "epochs")
         ]
 
     @contextmanager
@@ -123,7 +125,8 @@ class Run:
             except Timeout:
                 who = holder.read_text() if holder.exists() else "another process"
                 raise UserError(
-                    f"{self.folder} is in use by {who}. Wait for it, stop it, or use another --out."
+                    f"{self.folder} is in use by {who}. Wait for it, stop it, or use another "
+                    f"--out. If it has ended, delete {lock.lock_file}."
                 ) from None
         try:
             with writing(self.folder):
@@ -156,12 +159,19 @@ class Run:
         with staged(self.folder) as stage, self.log.open("rb+") as log:
             os.fsync(log.fileno())  # the log must never be behind the checkpoint
             torch.save({"format_version": FORMAT_VERSION, **state}, stage / self.checkpoint.name)
-        self.update_record()
+        self.update_record(saved_step=state["step"])
+
+    def best(self) -> dict[str, float]:
+        """The step and loss of the weights in model/, which may be newer than the checkpoint."""
+        if not (self.model / "config.json").exists():
+            return {"step": 0, "validation_loss": inf}
+        with reading(self.model / "validation.json"):
+            return json.loads((self.model / "validation.json").read_bytes())
 
     def resume(self) -> dict[str, Any] | None:
         """The last checkpoint, if any. The log is cut back to it, since later steps will recur."""
         state, step = None, 0
-        if self.checkpoint.exists():
+        if self.checkpoint.exists() or "saved_step" in self.record:  # never start over in silence
             with reading(self.checkpoint):
                 state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
                 check_version(state, self.checkpoint)

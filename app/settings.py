@@ -161,7 +161,7 @@ def describe(settings: Settings, command: str) -> str:
     """The settings in force, as the flags that would set them."""
     values = applicable(settings, command)
     values.pop("epochs", None)  # by now it has become --steps
-    unset = {"limit": 0, "compile": False}
+    unset = {"limit": 0, "compile": False, "preset": "demo"}
     return " ".join(
         spelled(name) if value is True else f"{spelled(name)}={value}"
         for name, value in values.items()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from .console import UserError, cause
+from .console import UserError, cause, is_out_of_memory
 
 STAGE = ".partial"
 
@@ -19,6 +19,8 @@ def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
         raise UserError(
             f"Cannot write in {folder} ({cause(error)}). Check its path, its permissions and the "
             "disk's free space, then type the command again. What was saved before is intact."
@@ -35,11 +37,13 @@ def staged(folder: Path) -> Iterator[Path]:
             stage.mkdir(parents=True)
             yield stage
             # A model's folder counts as one once it has its config.json, so that comes last.
-            for file in sorted(stage.iterdir(), key=lambda file: file.name == "config.json"):
+            files = sorted(stage.iterdir(), key=lambda file: (file.name == "config.json", file))
+            for file in files:
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
                 with suppress(OSError):  # safetensors makes its files private; some disks refuse
                     file.chmod(stage.stat().st_mode & 0o666)
+            for file in files:
                 file.replace(folder / file.name)
     finally:
         shutil.rmtree(stage, ignore_errors=True)

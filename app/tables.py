@@ -14,6 +14,15 @@ QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 HEADER_WITHIN = 30  # lines: titles, notes and empty rows may come first
 
 
+class OpenQuote(UserError):
+    def __init__(self, path: Path, line: int) -> None:
+        self.line = line
+        super().__init__(
+            f"{path}, line {line}: a quote opens a field but does not close it. Put the whole "
+            "field in quotes, and double the quotes inside it."
+        )
+
+
 def find_header(path: Path, encoding: str, columns: Columns) -> tuple[int, str, list[str]]:
     """The header's line number, the separator and the column names.
 
@@ -40,8 +49,10 @@ def quoted_rows(
     path: Path, encoding: str, skip: int, separator: str
 ) -> Iterator[tuple[int, list[str]]]:
     """Rows as a spreadsheet writes them: a quoted field may hold separators and line breaks."""
-    lines = islice(text.lines(path, encoding, newline=""), skip, None)
-    reader, number = csv.reader(lines, delimiter=separator, strict=True), skip + 1
+    lines = islice(text.lines(path, encoding, newline=""), skip - 1, None)
+    spaced = f"{separator} " in next(lines)  # as in a header typed "text, summary"
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
+    number = skip + 1
     try:
         for cells in reader:
             yield number, cells
@@ -49,10 +60,7 @@ def quoted_rows(
     except csv.Error as error:
         if "field limit" in str(error):
             raise text.too_long(f"{path}, line {number}: a field") from error
-        raise UserError(
-            f"{path}, line {number}: a quote opens a field but does not close it. Put the whole "
-            "field in quotes, and double the quotes inside it."
-        ) from error
+        raise OpenQuote(path, number) from error
 
 
 def plain_rows(path: Path, encoding: str, skip: int) -> Iterator[tuple[int, list[str]]]:
@@ -69,23 +77,21 @@ def is_blank(cells: list[str]) -> bool:
 def is_line_per_row(path: Path, encoding: str, skip: int, width: int) -> bool:
     """Whether each line of a TSV file is a whole row. One that reads well both ways is refused."""
     widths = {n: len(cells) for n, cells in plain_rows(path, encoding, skip) if not is_blank(cells)}
-    if set(widths.values()) != {width}:
-        return False
-    joined = None
+    whole_lines, joined = set(widths.values()) == {width}, None
     try:
         for number, cells in quoted_rows(path, encoding, skip, "\t"):
             if len(cells) != width and not is_blank(cells):
-                return True
+                return whole_lines
             if any("\n" in cell for cell in cells):
                 joined = joined or number
-    except UserError:
-        return True
-    if joined:
+    except OpenQuote as error:  # if that line is whole, the quote is text and not the fault
+        return whole_lines or widths.get(error.line) == width
+    if whole_lines and joined:
         raise UserError(
             f"{path}, line {joined}: a quote opens here and closes on a later line, so these lines "
             "could be one row or several. Remove the quote, or save the file as CSV or JSON Lines."
         )
-    return True
+    return whole_lines
 
 
 def records(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str, dict[str, str]]]:

@@ -43,11 +43,15 @@ def lines(path: Path, encoding: str, newline: str = "\n") -> Iterator[str]:
 
 def aligned_lines(first: Path, second: Path, encoding: str) -> Iterator[tuple[str, str]]:
     """The lines of two files, in pairs. Either file may have spare blank lines at its end."""
-    pairs = zip_longest(lines(first, encoding), lines(second, encoding))
+    pairs, blank = zip_longest(lines(first, encoding), lines(second, encoding)), 0
     for number, (left, right) in enumerate(pairs, 1):
         if left is not None and right is not None:
             if left.strip() or right.strip():
+                yield from [("", "")] * blank  # so that a row's number stays its line's
                 yield left.rstrip("\r\n"), right.rstrip("\r\n")
+                blank = 0
+            else:
+                blank += 1
         elif (left or right).strip():
             longer, shorter = (first, second) if left else (second, first)
             raise UserError(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from math import ceil, inf, isfinite
+from math import ceil, isfinite
 from typing import Any
 
 import torch
@@ -87,13 +87,11 @@ class Training:
         self.optimizer = rteafor.make_optimizer(self.model, settings.weight_decay)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=settings.precision == "fp16")
         self.step = 0
-        self.best = {"step": 0, "validation_loss": inf}
         self.skipped = 0  # updates in a row whose gradient was not finite
 
     def state(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "best": self.best,
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
@@ -102,12 +100,13 @@ class Training:
     def restore(self, state: dict[str, Any] | None) -> None:
         if state is None:
             return
-        self.step, self.best = state["step"], state["best"]
+        self.step = state["step"]
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:  # it is empty unless the run was in float16
             self.scaler.load_state_dict(state["scaler"])
-        note(f"Continuing from update {self.step}.")
+        if self.run:
+            note(f"Continuing from update {self.step}.")
 
     def batcher(self, rank: int = 0, world_size: int = 1) -> data.Batcher:
         s, start_id = self.settings, self.model.config.start_id
@@ -153,7 +152,7 @@ class Training:
                     figures["validation_loss"] = self.validate(validation, run)
                 run.append_log(log_line(update, figures))
                 if self.step == s.steps:
-                    run.update_record(best=self.best)  # this marks the training as done
+                    run.update_record(best=run.best())  # this marks the training as done
                 elif due or stop:
                     run.save_checkpoint(self.state())
                 if stop:
@@ -168,9 +167,10 @@ class Training:
             raise self.diverged("gradient")
 
     def diverged(self, what: str) -> UserError:
+        safer = "" if self.settings.precision == "fp32" else ", or continue with --precision fp32"
         return UserError(
-            f"The {what} stopped being finite at update {self.step}. Nothing has been saved since. "
-            "Continue from the last save with --precision fp32, or start again with a lower --lr."
+            f"The {what} stopped being finite at update {self.step}. The last save is intact. "
+            f"Start again with a lower --lr{safer}."
         )
 
     def validate(self, pairs: Pairs, run: Run) -> float:
@@ -181,9 +181,8 @@ class Training:
         loss = rteafor.validation_loss(self.model, batcher.micro_batches(examples), self.dtype)
         if not isfinite(loss):
             raise self.diverged("validation loss")
-        if improved := loss < self.best["validation_loss"]:
-            self.summarizer.save(run.model)
-            self.best = {"step": self.step, "validation_loss": loss}
+        if improved := loss <= run.best()["validation_loss"]:
+            self.summarizer.save(run.model, validation={"step": self.step, "validation_loss": loss})
 
         batch = batcher.collate(examples[:1], 1).to(self.device)
         [sample] = beam.beam_search(self.model, batch.source, batch.source_mask, search)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import tiny
@@ -54,6 +55,21 @@ def test_a_finished_run_is_shown_again_and_a_changed_command_starts_its_own(
     command(*train_flags, "--method", "Teacher-Forcing")
     [log] = tmp_path.glob("runs/*-teacher-forcing-*/log.jsonl")
     assert all(line["kl"] == 0 for line in tiny.read_jsonl(log))
+
+
+def test_the_printed_settings_can_be_typed(command, hf_folders, pairs_folder):
+    first = command("--dataset", pairs_folder, "--model", hf_folders["bart"], "--epochs", 1)
+    assert command(*re.findall(r"--[\w-]+=\S+", first.err)).out == first.out
+
+
+def test_compiling_changes_nothing(command, train_flags, tmp_path, monkeypatch):
+    """Traced as on a GPU, but run by torch's plain kernels, so that no compiler is needed."""
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    for name, more in {"plain": [], "compiled": ["--compile"]}.items():
+        command(*train_flags, "--dropout", 0, "--out", name, *more)
+    logs = [tiny.read_jsonl(tmp_path / name / "log.jsonl") for name in ("plain", "compiled")]
+    plain, compiled = ([line["loss"] for line in log] for log in logs)
+    assert compiled == pytest.approx(plain, rel=1e-5)
 
 
 def test_the_best_weights_are_kept_not_the_last(command, train_flags, monkeypatch):

@@ -122,6 +122,9 @@ FAULTS = {
     "no model.safetensors": take_tensors,
     "missing or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
     "holds its config.json": lambda folder: (folder / "config.json").unlink(),
+    "not BART's byte-level BPE": lambda folder: (folder / "tokenizer.json").write_text(
+        '{"pre_tokenizer": {"type": "Metaspace"}}'
+    ),
     "it has no tokenizer.json": lambda folder: (folder / "vocab.json").unlink(),
 }
 

@@ -35,13 +35,32 @@ def test_a_fairseq_folder(tmp_path):
 
 def test_shards_are_joined_but_rival_files_are_refused(tmp_path):
     write(tmp_path / "test-00000-of-00002.jsonl", [1])
-    write(tmp_path / "test-00001-of-00002.jsonl", [2])
+    with pytest.raises(UserError, match="one of 2 shards, but there are 1"):
+        ids(tmp_path, ["test"])
+    write(tmp_path / "test-00001-of-00002-9f3a.jsonl", [2])
     assert ids(tmp_path, ["test"]) == {"test": [1, 2]}
     with pytest.raises(UserError, match="has no train split"):
         ids(tmp_path)
     write(tmp_path / "test.jsonl", [3])
     with pytest.raises(UserError, match="for the same split"):
         ids(tmp_path, ["test"])
+
+
+def test_a_split_that_cannot_be_read_is_not_passed_over(tmp_path):
+    write(tmp_path / "train.jsonl", range(30))
+    (tmp_path / "test.xlsx").touch()
+    with pytest.raises(UserError, match="test.xlsx is of no type that we read"):
+        ids(tmp_path)
+
+
+def test_a_folder_named_like_a_preset(command, train_flags, tmp_path):
+    (tmp_path / "demo").mkdir()
+    write(tmp_path / "demo/train.jsonl", range(10))
+    tiny.write_jsonl(tmp_path / "demo/test.jsonl", [{"text": "The mill", "gold": "A mill"}])
+    result = command(*train_flags, "--dataset", "demo/")
+    before_training = result.err.partition("Settings")[0]
+    assert "among 'text', 'gold'" in before_training and "without ROUGE" in before_training
+    assert "document:  The mill" in result.out
 
 
 def test_missing_splits_are_held_out_whatever_the_seed_or_the_order(tmp_path, capsys):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from app import hardware
+from app.console import UserError, is_out_of_memory
 
 
 @pytest.mark.parametrize(
@@ -37,5 +38,18 @@ def test_auto_on_a_cpu_never_picks_an_emulated_type(monkeypatch, capsys, native,
 def test_a_real_failure_to_allocate_is_recognized():
     with pytest.raises(RuntimeError) as failure:
         torch.empty(2**60, dtype=torch.uint8)
-    assert hardware.is_out_of_memory(failure.value)
-    assert not hardware.is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
+    assert is_out_of_memory(failure.value)
+    assert not is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
+
+
+def test_a_gpu_that_torch_cannot_use(monkeypatch):
+    def fail(device):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", fail)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the driver is too old
+    assert hardware.choose_device("").type != "cuda"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(UserError, match="no kernel image.* --device cpu"):
+        hardware.choose_device("")

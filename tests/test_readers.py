@@ -75,7 +75,7 @@ def test_what_looks_like_something_else_stays_text(tmp_path, suffix):
 
 
 def test_json_numbers_keep_their_spelling(file):
-    path = file("a.jsonl", '{"id": 1.50, "document": 12345678901234567890123, "summary": null}')
+    path = file("a.jsonl", '{"id": 1.50, "document": 12345678901234567890123, "summary": NaN}')
     assert read(path) == [("1.50", "12345678901234567890123", "")]
 
 
@@ -93,6 +93,7 @@ FORMS = {
     "declared.csv": "sep=;\r\n" + table(CLEAN, delimiter=";"),
     "title.csv": "Summary\r\nExported pairs, March,,\r\n\r\n" + table(CLEAN),
     "title.tsv": "Text and summary\n" + table(CLEAN, delimiter="\t"),
+    "spaced.csv": 'id, text, summary\n007, "Rain, then sun; all day.", null\n1.50, NA, 2020-01-01',
     "spare-columns.csv": table(CLEAN, lineterminator=",,\r\n"),
     "NAMES.CSV": table(CLEAN, header=("ID", " Article ", "HIGHLIGHTS")),
     "order.csv": table([(s, "x", d, i) for i, d, s in CLEAN], ("target", "url", "dialogue", "id")),
@@ -119,6 +120,9 @@ def test_line_aligned_files(file):
     assert read(source)[:2] == [("1", "a\u2028b\rc", ""), ("2", "d", "")]
     file("train.target", "x\ny")
     assert read(source) == [("1", "a\u2028b\rc", "x"), ("2", "d", "y")]
+    file("train.target", "x\n\nz")
+    assert read(file("train.source", "a\n\nc\n"))[2] == ("3", "c", "z")
+    file("train.source", "a\nb\n")
     file("train.target", "x\n")
     with pytest.raises(UserError, match="train.source has a line 2"):
         read(source)
@@ -144,6 +148,7 @@ def test_an_encoding_is_named_not_guessed(file, encoding):
         ("a.csv", "text,summary\na\n", "a.csv, line 2: 1 fields"),
         ("a.csv", 'text,summary\na,b\n"c,d\ne,f\n', "a.csv, line 3: a quote opens"),
         ("a.tsv", 'text\tsummary\na\t"b\nc\td"\n', "line 2: .* one row or several"),
+        ("a.tsv", 'text\tsummary\n"Go," he said\tb\nc\td\te\n', "line 3: 3 fields"),
         ("a.csv", "story,gist\na,b\n", "columns are 'story', 'gist'.* --source-column"),
         ("a.csv", "text,article,summary\na,b,c\n", "text or article could be the document"),
         ("a.csv", "text,summary,summary\na,b,c\n", "summary or summary could be the summary"),

@@ -191,6 +191,23 @@ def test_a_bad_folder_or_test_split_is_found_before_training(command, flags, pai
     assert not Path("run").exists()
 
 
+def test_a_run_whose_checkpoint_is_gone_is_not_started_over(command, flags, fail):
+    fail("update", 5, KeyboardInterrupt())
+    Path("run/checkpoint.pt").unlink()
+    before = results()
+    assert "checkpoint.pt is missing" in command(*flags, fails=True).message
+    assert results() == before
+
+
+def test_weights_saved_after_the_last_checkpoint_stay_the_best(command, flags, fail, monkeypatch):
+    losses = iter([3.0, 1.0, 2.0, 2.5])  # update 4 comes out worse the second time
+    monkeypatch.setattr(rteafor, "validation_loss", lambda *_: next(losses))
+    fail("checkpoint", 2, OSError("No space left on device"))
+    best = results("run")["model/model.safetensors"]
+    assert "Using update 4, with validation loss 1.0" in command(*flags).err
+    assert results()["model/model.safetensors"] == best
+
+
 def halve(path):
     os.truncate(path, path.stat().st_size // 2)
 

@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import Field, fields
+from difflib import get_close_matches
 from math import inf, isfinite
 from typing import Any, NoReturn
 
 from . import commands, corpus, hardware
-from .console import UserError, cause, is_out_of_memory, note
-from .settings import SEARCH, Settings, spelled
+from .console import UserError, cause, is_out_of_memory, note, silence
+from .settings import SEARCH, Settings, applicable, spelled
 
 COMMANDS = {
     "train": "fine-tune, decode the test split and print ROUGE (the default command)",
@@ -100,7 +101,6 @@ def parser_for(command: str) -> Parser:
             (length if setting.name in ("steps", "epochs") else parser).add_argument(
                 spelled(setting.name),
                 default=argparse.SUPPRESS,  # so that the result holds only what was typed
-                required=setting.name in REQUIRED[command],
                 **options(setting),
             )
     if command == "summarize":
@@ -116,19 +116,39 @@ def parser_for(command: str) -> Parser:
     return parser
 
 
+def parse(command: str, words: list[str]) -> dict[str, Any]:
+    parser = parser_for(command)
+    typed, unknown = parser.parse_known_intermixed_args(words)
+    if unknown:
+        flags = [spelled(name) for name in applicable(Settings(), command)]
+        close = get_close_matches(unknown[0].partition("=")[0], flags, n=1, cutoff=0.75)
+        parser.error(f"{unknown[0]} is not understood" + "".join(f"; try {c}" for c in close))
+    if missing := [name for name in REQUIRED.get(command, []) if name not in typed]:
+        parser.error(f"{spelled(missing[0])} is required")
+    return vars(typed)
+
+
 def execute(command: Callable[[dict[str, Any]], None], typed: dict[str, Any]) -> None:
     hardware.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     try:
         command(typed)
+        sys.stdout.flush()
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        note("Stopped. The same command continues a run from its last save.")
+        advice = " The same command continues the run from its last save."
+        note("Stopped." + advice * (command is commands.train))
         sys.exit(130)
     except OSError as error:
-        sys.exit(f"error: {cause(error)}. Check the path and its permissions.")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            silence(sys.stdout)
+        if isinstance(error, BrokenPipeError):  # the reader, such as head, has seen enough
+            sys.exit(141)
+        sys.exit(f"error: {cause(error)}. Check the path, its permissions and the disk's space.")
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
@@ -146,8 +166,7 @@ def main(argv: list[str] | None = None) -> None:
         argv = ["train", *argv]
     if argv[0] not in COMMANDS:
         Parser().error(f"{argv[0]!r} is not a command; choose from {', '.join(COMMANDS)}")
-    typed = vars(parser_for(argv[0]).parse_intermixed_args(argv[1:]))
-    execute(getattr(commands, argv[0]), typed)
+    execute(getattr(commands, argv[0]), parse(argv[0], argv[1:]))
 
 
 def convert_main(argv: list[str] | None = None) -> None:

@@ -49,6 +49,8 @@ class Columns(NamedTuple):
             raise unclear(where, "document", sources, header)
         if len(targets) > 1 or (self.target and not targets):
             raise unclear(where, "summary", targets, header)
+        if sources == targets:
+            raise UserError(f"{sources[0]!r} is named as both columns. Change --target-column.")
         ids = [name for name in header if plain(name) == "id"]
         return sources[0], next(iter(targets), None), next(iter(ids), None)
 

@@ -1,7 +1,6 @@
 """The commands, each from its typed flags to its printed results."""
 
 import json
-import sys
 import textwrap
 from contextlib import ExitStack
 from dataclasses import replace
@@ -31,6 +30,11 @@ def train(typed: dict[str, Any]) -> None:
         models.locate(early.model)  # a wrong name is found before any large download
     splits = corpus.load(early, corpus.SPLITS)
     pairs, validation = (corpus.trainable(splits[name], name) for name in ("train", "validation"))
+    if 2 * sum(len(row.document) < len(row.summary) for row in pairs.rows) > len(pairs):
+        note(
+            f"Warning: most documents, such as {one_line(pairs[0][0], 60)!r}, are shorter than "
+            "their summaries. If that is the wrong column, name the right one with --source-column."
+        )
     base = demo.untrained(pairs.rows, early.seed) if from_scratch else models.load(early.model)
 
     settings = settle("train", typed, base.model.config, base.search)
@@ -183,4 +187,3 @@ def show(run: Run, rows: list[Row]) -> None:
             table["other documents' summaries"] = scores.rouge(others, references)
         print(scores.table(table))
     print(f"\nSaved in {run.folder}")
-    sys.stdout.flush()

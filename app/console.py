@@ -1,8 +1,11 @@
 """Talking to the user. Results go to standard output; everything here goes to standard error."""
 
+import os
 import re
 import sys
-from typing import Any
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -11,14 +14,31 @@ class UserError(Exception):
     """A fault that the user can mend. Its message names the cause and the remedy."""
 
 
+def silence(stream: TextIO) -> None:
+    """Send what is left for a broken stream to nowhere, or Python would try again as it exits."""
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class Log:
+    """Standard error, for a run that must reach its save though its reader (say, tee) has gone."""
+
+    def write(self, text: str) -> None:
+        try:
+            print(text, end="", file=sys.stderr, flush=True)
+        except OSError:
+            silence(sys.stderr)
+
+
 def note(message: str) -> None:
-    write = tqdm.write if sys.stderr.isatty() else print  # tqdm's steps around a bar being drawn
-    write(message, file=sys.stderr)
+    # On a terminal, step around a bar that is being drawn.
+    with tqdm.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext():
+        Log().write(message + "\n")
 
 
 def progress(name: str, total: int, unit: str, done: int = 0) -> Any:
     """A bar with the time left. In a log file, it is a line every half minute."""
-    in_log = {"bar_format": "{l_bar}{r_bar}\n", "mininterval": 30, "maxinterval": 60}
+    in_log = {"file": Log(), "bar_format": "{l_bar}{r_bar}\n", "mininterval": 30, "maxinterval": 60}
     style = {} if sys.stderr.isatty() else in_log
     return tqdm(desc=name, total=total, initial=done, unit=unit, smoothing=0.05, **style)
 

@@ -10,15 +10,18 @@ from typing import Any
 
 from . import demo, readers
 from .columns import Columns
-from .console import UserError, cause, note
+from .console import UserError, cause, note, one_line
 from .models import HUB_NAME
 from .readers import Row
 from .settings import Settings
 
 SPLITS = ("train", "validation", "test")
-SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
-    ("validation", "val", "valid", "dev"), "validation"
-)
+SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+} | dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
 HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
 SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
@@ -43,7 +46,7 @@ class Pairs(Sequence[tuple[str, str]]):
 
 def split_of(name: str) -> str | None:
     """train.csv, xsum_val.jsonl and test-00000-of-00002.parquet each name one split."""
-    named = {SPLIT_WORDS[w] for w in re.split(r"[\W_]+", name.lower()) if w in SPLIT_WORDS}
+    named = {SPLIT_WORDS[w] for w in re.findall("[a-z]+", name.lower()) if w in SPLIT_WORDS}
     return named.pop() if len(named) == 1 else None
 
 
@@ -51,7 +54,9 @@ def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
     def read(files: list[Path]) -> list[Row]:
         if len({SHARD.sub(r"*\1", file.name) for file in files}) > 1:
             names = " and ".join(file.name for file in files[:3])
-            raise UserError(f"{folder} has {names} for the same split. Move all but one away.")
+            raise UserError(
+                f"{folder} has {names} for the same split. Join them, or move one away."
+            )
         if (shard := SHARD.search(files[0].name)) and int(shard[1]) != len(files):
             raise UserError(
                 f"{files[0]} is one of {int(shard[1])} shards, but there are {len(files)}. Copy "
@@ -64,14 +69,19 @@ def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
 
     files: dict[str, list[Path]] = {}
     unreadable: dict[str, list[Path]] = {}
-    for file in sorted(folder.iterdir()):
-        split = None if file.name.startswith((".", "~")) else split_of(file.stem)
-        if split and file.suffix.lower() in readers.SUFFIXES:
+    unused = []
+    for file in sorted(f for f in folder.iterdir() if not f.name.startswith((".", "~"))):
+        split, suffix = split_of(file.stem), file.suffix.lower()
+        if split and suffix in readers.SUFFIXES:
             files.setdefault(split, []).append(file)
-        elif split and file.suffix.lower() in OTHER_DATA:
+        elif split and suffix in OTHER_DATA:
             unreadable[split] = [file]  # refused when its turn comes, rather than passed over
+        elif split or suffix in readers.SUFFIXES:
+            unused.append(file.name)
     if not files and (folder / "data").is_dir():  # the layout of a data set cloned from the Hub
         return folder_sources(folder / "data", encoding, columns)
+    if unused:
+        note(f"Not read from {folder}: {one_line(', '.join(unused), 200)}.")
     return {split: partial(read, paths) for split, paths in (unreadable | files).items()}
 
 

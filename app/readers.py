@@ -25,7 +25,10 @@ class Row(NamedTuple):
 
 def as_utf8(value: Any, where: str, column: str | None) -> bytes:
     if isinstance(value, list | dict | bytes):
-        raise UserError(f"{where}: {column!r} is a {type(value).__name__}. Make it one string.")
+        hint = ' (from pandas, write with orient="records")' * isinstance(value, dict)
+        raise UserError(
+            f"{where}: {column!r} is a {type(value).__name__}. Make it one string{hint}."
+        )
     missing = value is None or (isinstance(value, float) and isnan(value))  # as pandas writes it
     value = "" if missing else str(value)
     if len(value) > text.MAX_CHARACTERS:
@@ -136,7 +139,10 @@ def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list
         case ".source":
             records, columns = aligned(path, encoding), Columns()
         case _:
-            raise UserError(f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}.")
+            raise UserError(
+                f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. A table saved as "
+                "text need only be renamed to .tsv."
+            )
     if not (rows := to_rows(records, columns, first_id)):
         raise UserError(f"{path} has no rows. Add documents to it, or name another file.")
     return rows

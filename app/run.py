@@ -105,7 +105,9 @@ class Run:
             return [f"it was made by `{record['command']}`"]
         before = identity(self.command, Settings(**record["settings"]))
         contents = [
-            name for name, now in self.fingerprints.items() if record["fingerprints"][name] != now
+            name
+            for name, now in self.fingerprints.items()
+            if record["fingerprints"].get(name) != now
         ]
         return [f"the {name} differs" for name in contents] + [
             f"{spelled(name)} was {before[name]!r} and is now {now!r}"

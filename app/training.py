@@ -57,19 +57,22 @@ def prefetched(updates: Iterator[data.Update]) -> Iterator[data.Update]:
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are noted, so that the update can end and be saved. A second one acts.
+    """A signal to stop is noted, so that the update can end and be saved. A second Ctrl-C acts.
 
     Several processes would each stop at a step of their own, so they rely on the regular saves.
     """
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if processes.WORLD_SIZE == 1 else ()
+    alone = processes.WORLD_SIZE == 1
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)  # a closed terminal, unless the run is under nohup
 
     def defer(number: int, frame: object) -> None:
-        if received:
+        if received and number == signal.SIGINT:
             raise KeyboardInterrupt
         received.append(number)
 
-    handlers = {number: signal.signal(number, defer) for number in numbers}
+    handlers = {number: signal.signal(number, defer) for number in numbers if alone}
     try:
         yield received
     finally:
@@ -169,7 +172,7 @@ class Training:
     def diverged(self, what: str) -> UserError:
         safer = "" if self.settings.precision == "fp32" else ", or continue with --precision fp32"
         return UserError(
-            f"The {what} stopped being finite at update {self.step}. The last save is intact. "
+            f"The {what} stopped being finite at update {self.step}. Any earlier save is intact. "
             f"Start again with a lower --lr{safer}."
         )
 

@@ -205,7 +205,8 @@ def test_summarize_prints_a_line_per_document(command, script, hf_folders, tmp_p
         ("--max-source-len 65", "only 64 positions"),
         ("--min-len 13", "above --max-len 12"),
         ("--source-column story", "The columns are 'id', 'document', 'summary'"),
-        ("--beams 3", "--help"),
+        ("--batch_size=3", "try --batch-size"),
+        ("--source-column summary --target-column summary", "named as both columns"),
     ],
 )
 def test_a_mistake_gets_a_short_message_before_any_work(
@@ -216,7 +217,16 @@ def test_a_mistake_gets_a_short_message_before_any_work(
     assert not result.out and not list(tmp_path.iterdir())
 
 
+def test_a_reader_that_has_gone_is_no_error(script, hf_folders):
+    words = "summarize", "--model", hf_folders["bart"], "-"
+    process = script(tiny.ROOT / "rteafor.py", *words, PYTHONUNBUFFERED="")
+    process.stdout.close()
+    assert "rror" not in process.communicate("The mill")[1]
+    assert process.returncode == 141
+
+
 def test_help(command):
+    assert "--dataset is required" in command(fails=True).message
     for name in cli.COMMANDS:
         assert f" {name} " in command(name, "--help").out
     assert "higher favours longer" in " ".join(command("--help").out.split())

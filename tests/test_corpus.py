@@ -53,6 +53,24 @@ def test_a_split_that_cannot_be_read_is_not_passed_over(tmp_path):
         ids(tmp_path)
 
 
+def test_no_file_is_left_out_in_silence(tmp_path, capsys):
+    for stem in "train", "eval":
+        write(tmp_path / f"{stem}.jsonl", range(30))
+    (tmp_path / "test").mkdir()
+    ids(tmp_path)
+    assert ": eval.jsonl, test." in capsys.readouterr().err
+    write(tmp_path / "train2.jsonl", range(30))
+    with pytest.raises(UserError, match="train.jsonl and train2.jsonl for the same split"):
+        ids(tmp_path)
+
+
+def test_documents_that_look_like_the_wrong_column(command, train_flags, tmp_path):
+    rows = [{"source": f"Paper {n}", "story": "...", "summary": "A mill shut."} for n in range(9)]
+    tiny.write_jsonl(tmp_path / "all.jsonl", rows)
+    err = command(*train_flags, "--dataset", "all.jsonl").err
+    assert "--source-column" in err.partition("Settings")[0]
+
+
 def test_a_folder_named_like_a_preset(command, train_flags, tmp_path):
     (tmp_path / "demo").mkdir()
     write(tmp_path / "demo/train.jsonl", range(10))

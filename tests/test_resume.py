@@ -60,6 +60,15 @@ def test_a_signal_saves_the_update_under_way(command, flags, uninterrupted, numb
     assert results() == uninterrupted
 
 
+def test_a_run_is_saved_though_the_reader_of_its_log_has_gone(script, flags, tmp_path):
+    """Ctrl-C also ends the tee in `2>&1 | tee log`."""
+    process = script(faulty.__file__, "SIGINT", "update", 3, *flags, PYTHONUNBUFFERED="")
+    process.stderr.close()
+    process.communicate()
+    assert process.returncode == 130
+    assert torch.load(tmp_path / "run/checkpoint.pt")["step"] == 3
+
+
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="this system has no SIGKILL")
 def test_one_run_survives_kill_9_at_every_kind_of_moment(command, script, flags, uninterrupted):
     for moment, count in ("checkpoint", 2), ("model", 1), ("update", 4), ("decoding", 1):

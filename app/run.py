@@ -32,7 +32,7 @@ from .storage import STAGE, staged, writing
 
 FORMAT_VERSION = 1  # of run.json and checkpoint.pt
 LOCK, HOLDER = ".lock", ".holder"
-PACKAGES = ["torch", "numpy", "tokenizers", "sentencepiece", "safetensors", "rouge-score"]
+PACKAGES = ["numpy", "tokenizers", "sentencepiece", "safetensors", "rouge-score"]
 
 
 def identity(command: str, settings: Settings) -> dict[str, Any]:
@@ -146,7 +146,8 @@ class Run:
         self.record |= news | {
             "settings": applicable(self.settings, self.command),
             "fingerprints": self.fingerprints,
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "versions": {"python": platform.python_version(), "torch": torch.__version__}
+            | {p: version(p) for p in PACKAGES},
             "hardware": hardware.describe(torch.device(self.settings.device)),
             "seconds": round(self.record["seconds"] + self.clock - started, 1),
         }

@@ -40,7 +40,7 @@ def training(work: Workload, flags: argparse.Namespace, scratch: Path) -> None:
     report(work, entries, [3 * needed_flops(work, lengths, views) for views in (2, 1, 2, 2)])
     update, steps = entries[0].median / len(work.updates), PRESETS[flags.preset]["steps"]
     hours = entries[0].median / len(work.examples) * Settings.batch_size * steps / 3600
-    print(f"Ours takes {1000 * update:,.0f} ms an update of {flags.batch_size} examples.")
+    print(f"Ours takes {1000 * update:,.0f} ms an update of {len(work.updates[0])} examples.")
     print(f"At that rate, the paper's {steps:,} updates of 16 take {hours:,.1f} hours.")
 
 

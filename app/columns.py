@@ -55,10 +55,13 @@ class Columns(NamedTuple):
         return sources[0], next(iter(targets), None), next(iter(ids), None)
 
 
+def listed(header: Sequence[str]) -> str:
+    return one_line(", ".join(map(repr, header)), 300)
+
+
 def unclear(where: str, what: str, found: Sequence[str], header: Sequence[str]) -> UserError:
     problem = f"{' or '.join(found)} could be the {what}" if found else f"no {what} column is found"
-    listed = one_line(", ".join(map(repr, header)), 300)
     return UserError(
-        f"{where}: {problem}. The columns are {listed}. "
+        f"{where}: {problem}. The columns are {listed(header)}. "
         "Name the two to use with --source-column and --target-column."
     )

@@ -9,6 +9,7 @@ from torch import nn
 
 from .console import UserError, cause, note
 from .core import Config, Transformer
+from .processes import WORLD_SIZE
 from .settings import Settings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -75,7 +76,7 @@ def bytes_per_token(config: Config, dtype: torch.dtype) -> int:
 def token_budget(model: Transformer, dtype: torch.dtype, memory: int) -> int:
     """The largest micro-batch that a GPU with `memory` free bytes can train on."""
     per_weight = 16 + (2 if dtype != torch.float32 else 0)  # weight, gradient, two moments; a cast
-    per_weight += 4 if int(os.environ.get("WORLD_SIZE", 1)) > 1 else 0  # the exchange buffers
+    per_weight += 4 if WORLD_SIZE > 1 else 0  # the exchange buffers
     spare = 0.9 * memory - per_weight * sum(p.numel() for p in model.parameters())
     return max(1, int(spare / bytes_per_token(model.config, dtype)))
 

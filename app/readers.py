@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import tables, text
-from .columns import Columns
-from .console import UserError, cause, note, one_line
+from .columns import Columns, listed
+from .console import UserError, cause, note
 
 Record = tuple[str, Any]  # where it is, for messages, and its fields by name
 parse_json = partial(json.loads, parse_int=str, parse_float=str, strict=False)
@@ -52,7 +52,7 @@ def to_rows(records: Iterable[Record], columns: Columns, first_id: int = 1) -> l
         rows.append(Row(id.decode() or str(first_id + len(rows)), document, summary))
     if found and not any(summary for _, summary, _ in found.values()):
         note(
-            f"No summary column is found among {one_line(', '.join(map(repr, header)), 300)} "
+            f"No summary column is found among {listed(header)} "
             f"({where.rpartition(',')[0]}). If there is one, name it with --target-column."
         )
     return rows

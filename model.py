@@ -202,15 +202,18 @@ class Transformer(nn.Module):
         x = self.encoder.leave(x)
         return [layer.cross_attention.memorize(x, mask) for layer in self.decoder.layers]
 
-    def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
-        """Training: logits (B, G, T, V) for the token after each position of prefixes (B, G, T)."""
+    def decode(self, sources: list[Memory], prefixes: Tensor) -> Tensor:
+        """Logits (B, G, T, V) for the token after each position of prefixes (B, G, T)."""
         B, G, T = prefixes.shape
-        sources = self.encode(source, source_mask)
-        causal = source_mask.new_ones(1, 1, T, T).tril()
+        causal = prefixes.new_ones(1, 1, T, T, dtype=torch.bool).tril()
         x = self.decoder.enter(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
         for layer, memory in zip(self.decoder.layers, sources, strict=True):
             x = layer(x, causal, memory)
         return self.head(self.decoder.leave(x)).unflatten(0, (B, G))
+
+    def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
+        """Training: one encoder pass, and all G prefixes of each document at once."""
+        return self.decode(self.encode(source, source_mask), prefixes)
 
     def start(self, source: Tensor, source_mask: Tensor, rows: int, max_len: int) -> Cache:
         """Search: read the documents, and make room for `rows` summaries of each."""

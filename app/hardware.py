@@ -102,7 +102,7 @@ def fit(settings: Settings, model: Transformer, device: torch.device) -> Setting
         documents = min(32, documents_that_fit(model.config, settings, 4 * 2**30))
     return replace(
         settings,
-        max_tokens=settings.max_tokens or tokens,
+        max_tokens=settings.max_tokens or max(1, tokens // settings.encoder_passes),
         decode_batch=settings.decode_batch or documents,
     )
 

@@ -23,6 +23,16 @@ class Summarizer(NamedTuple):
     tokenizer: data.Tokenizer
     search: beam.Search
 
+    @property
+    def mask_id(self) -> int:
+        """bart-large-cnn and -xsum have no row for <mask>. No text is ever encoded as <unk>."""
+        has_row = self.tokenizer.mask_id < self.model.config.vocab_size
+        return self.tokenizer.mask_id if has_row else self.tokenizer.unk_id
+
+    @property
+    def unmasked(self) -> list[int]:
+        return [*self.tokenizer.bos, self.tokenizer.pad_id]
+
     def save(self, folder: Path, **notes: dict[str, float]) -> None:
         with staged(folder) as stage:
             self.model.save(stage)

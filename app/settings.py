@@ -41,9 +41,21 @@ class Settings:
     out: str = flag("", ON_DATA, "the run's folder (default: one under runs/)")
     preset: str = flag("", ALWAYS, "the paper's settings, on any data", choices=("xsum", "cnndm"))
 
-    method: str = flag("rteafor", TRAIN, "the loss", choices=("rteafor", "teacher-forcing"))
+    method: str = flag(
+        "rteafor",
+        TRAIN,
+        "pairwise has two true views; augmentation has no KL term",
+        choices=("rteafor", "teacher-forcing", "pairwise", "augmentation"),
+    )
     alpha: float = flag(0.04, TRAIN, "the weight of the KL term, Eq. 5")
     beta: float = flag(0.4, TRAIN, "the chance that a token is masked, Eq. 2", (0, 1))
+    augment: str = flag(
+        "mask", TRAIN, "what replaces a token, Table 2", choices=("mask", "random", "model")
+    )
+    rate: float = flag(1.0, TRAIN, "the share of summaries that the second view augments", (0, 1))
+    first_rate: float = flag(0.0, TRAIN, "and the first view; 1 if --first-beta is typed", (0, 1))
+    first_beta: float | None = flag(None, TRAIN, "the first view's beta (default: --beta)", (0, 1))
+    encoder_passes: int = flag(1, TRAIN, "2 gives each view a pass of its own", (1, 2))
 
     steps: int = flag(0, TRAIN, "how many updates to make", (1, inf))
     epochs: int = flag(3, TRAIN, "or how many passes over the data", (1, inf))
@@ -91,6 +103,13 @@ class Settings:
 
 # These may change while a run stays the same run, so that it can move to another machine.
 MACHINE = {"out", "device", "precision", "max_tokens", "decode_batch", "save_every", "compile"}
+VARIANT = ["augment", "rate", "first_rate", "first_beta", "encoder_passes"]
+IGNORED = {
+    "rteafor": [],
+    "teacher-forcing": ["alpha", "beta", *VARIANT],
+    "pairwise": ["beta", "augment", "rate", "first_rate", "first_beta"],
+    "augmentation": ["alpha"],
+}
 SEARCH = [f.name for f in fields(beam.Search) if hasattr(Settings, f.name)]
 
 # The paper's Table 3, where it differs from the defaults above, and the demo's own recipe.
@@ -125,8 +144,17 @@ def settle(command: str, typed: dict[str, Any], config: Config, search: beam.Sea
     values |= PRESETS.get(preset, {})
     if "epochs" in typed:
         values["steps"] = 0
+    if "first_beta" in typed:
+        values["first_rate"] = 1.0
     values = asdict(Settings(**values | typed))
 
+    if ignored := [spelled(name) for name in IGNORED[values["method"]] if name in typed]:
+        note(f"Warning: --method {values['method']} makes no use of {' or '.join(ignored)}.")
+    if values["augment"] == "model" and values["first_rate"]:
+        raise UserError(
+            "--augment model takes its tokens from the first view, which must then be the true "
+            "one. Leave out --first-rate and --first-beta, or choose another --augment."
+        )
     for name in "max_source_len", "max_target_len", "max_len":
         if values[name] > config.max_positions:
             limit = f"this model has only {config.max_positions} positions"
@@ -160,8 +188,10 @@ def search_of(settings: Settings, base: beam.Search) -> beam.Search:
 def describe(settings: Settings, command: str) -> str:
     """The settings in force, as the flags that would set them."""
     values = applicable(settings, command)
-    values.pop("epochs", None)  # by now it has become --steps
-    unset = {"limit": 0, "compile": False, "preset": "demo"}
+    for name in "epochs", *IGNORED[settings.method]:  # by now the epochs have become --steps
+        values.pop(name, None)
+    unset = {name: getattr(Settings, name) for name in ("limit", "compile", *VARIANT)}
+    unset["preset"] = "demo"
     return " ".join(
         spelled(name) if value is True else f"{spelled(name)}={value}"
         for name, value in values.items()

@@ -2,7 +2,7 @@
 
 import json
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -10,9 +10,8 @@ from math import ceil, isfinite
 from typing import Any
 
 import torch
-from torch import nn
 
-from . import processes
+from . import processes, variants
 from .console import UserError, note, one_line, progress
 from .core import beam, data, rteafor
 from .corpus import Pairs
@@ -23,27 +22,6 @@ from .settings import Settings
 
 VALIDATION_ROWS = 2000  # enough to rank checkpoints, for a few percent of the training time
 FP16_PATIENCE = 25  # float16 skips an update now and then, while it finds its scale
-
-
-def mask_id(summarizer: Summarizer) -> int:
-    """bart-large-cnn and -xsum have no row for <mask>. No text is ever encoded as <unk>."""
-    model, tokenizer, _ = summarizer
-    return tokenizer.mask_id if tokenizer.mask_id < model.config.vocab_size else tokenizer.unk_id
-
-
-def choose_method(
-    settings: Settings, summarizer: Summarizer
-) -> Callable[[nn.Module, data.Batch], rteafor.Loss]:
-    if settings.method == "teacher-forcing":
-        return partial(rteafor.teacher_forcing, label_smoothing=settings.label_smoothing)
-    return partial(
-        rteafor.paired_forward,
-        mask_id=mask_id(summarizer),
-        keep=[*summarizer.tokenizer.bos, summarizer.tokenizer.pad_id],
-        alpha=settings.alpha,
-        beta=settings.beta,
-        label_smoothing=settings.label_smoothing,
-    )
 
 
 def prefetched(updates: Iterator[data.Update]) -> Iterator[data.Update]:
@@ -121,10 +99,11 @@ class Training:
         s = self.settings
         batcher = self.batcher(processes.RANK, processes.WORLD_SIZE)
         updates = batcher.updates(pairs, s.batch_size, s.seed, range(self.step + 1, s.steps + 1))
-        model: Any = torch.compile(self.model, dynamic=True) if s.compile else self.model
+        model, method = variants.choose_method(s, self.summarizer)
+        compiled: Any = torch.compile(model, dynamic=True) if s.compile else model
         return rteafor.train(
-            processes.synchronized(model),
-            choose_method(s, self.summarizer),
+            processes.synchronized(compiled),
+            method,
             prefetched(updates),
             self.optimizer,
             partial(rteafor.learning_rate, peak=s.lr, warmup=s.warmup, steps=s.steps),
@@ -140,7 +119,7 @@ class Training:
                 processes.averaged(figures)
             return
 
-        if s.method == "rteafor":
+        if s.method in ("rteafor", "augmentation") and s.augment == "mask":
             self.show_views(pairs[0])
         validation = Pairs(validation.rows[:: ceil(len(validation) / VALIDATION_ROWS)])
         with deferred_signals() as stop, progress("training", s.steps, "update", self.step) as bar:
@@ -195,9 +174,11 @@ class Training:
         return loss
 
     def show_views(self, pair: tuple[str, str]) -> None:
-        tokenizer, mask = self.summarizer.tokenizer, mask_id(self.summarizer)
+        tokenizer, mask = self.summarizer.tokenizer, self.summarizer.mask_id
         if mask != tokenizer.mask_id:
             note(f"This model has no <mask> embedding, so <unk> (id {mask}) stands in for it.")
+        if self.settings.first_rate or self.settings.rate < 1:
+            return  # no one pair of views is typical
         batcher = self.batcher()
         prefix = batcher.collate([batcher.example(*pair)], 1).prefix[0]
         torch.manual_seed(self.settings.seed)

@@ -174,6 +174,11 @@ def shuffle(lengths: np.ndarray, size: int, seed: int, epoch: int) -> list[np.nd
     return [updates[i] for i in rng.permutation(len(updates))]
 
 
+def cost(source_len: int, target_len: int) -> int:
+    """With its two views and their logits, a target token takes the memory of about four."""
+    return source_len + 4 * target_len
+
+
 @dataclass
 class Batcher:
     """Turns (document, summary) pairs into updates, and updates into micro-batches."""
@@ -200,10 +205,9 @@ class Batcher:
         return Batch(source, source != pad_id, prefix, pad(targets, -100), weight)
 
     def fits(self, examples: list[Example]) -> bool:
-        """With its two views and their logits, a target token takes the memory of about four."""
         S = max(len(example.source.ids) for example in examples)
         T = max(len(example.target.ids) for example in examples)
-        return len(examples) * (S + 4 * T) <= self.max_tokens
+        return len(examples) * cost(S, T) <= self.max_tokens
 
     def micro_batches(self, examples: list[Example]) -> list[Batch]:
         """This process's part of the examples, cut to the token budget."""

@@ -111,6 +111,11 @@ def parser_for(command: str) -> Parser:
         parser.usage = None
         parser.add_argument("predictions", help="a summary a line, or a run's predictions.jsonl")
         parser.add_argument("references", nargs="?", help="a reference a line")
+        parser.add_argument(
+            "--against",
+            metavar="OTHER",
+            help="other predictions in the same form: print the difference and its 95%% interval",
+        )
         parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
         parser.add_argument("--encoding", type=encoding, default=Settings.encoding)
     return parser
@@ -128,7 +133,7 @@ def parse(command: str, words: list[str]) -> dict[str, Any]:
     return vars(typed)
 
 
-def execute(command: Callable[[dict[str, Any]], None], typed: dict[str, Any]) -> None:
+def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) -> None:
     hardware.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character

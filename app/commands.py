@@ -9,19 +9,32 @@ from typing import Any
 
 import torch
 
-from . import corpus, decoding, demo, hardware, models, paper, processes, readers, scores, text
+from . import (
+    comparison,
+    corpus,
+    decoding,
+    demo,
+    hardware,
+    models,
+    paper,
+    processes,
+    readers,
+    scores,
+    text,
+)
 from .console import UserError, note, one_line
-from .core import beam, convert_weights
+from .core import beam, convert_weights, data
 from .corpus import Pairs
 from .models import Summarizer
-from .readers import Row
+from .readers import Prediction, Row
 from .run import Run, folder_for
 from .settings import Settings, describe, schedule, search_of, settle
 from .storage import STAGE, staged
 from .training import Training
 
 
-def train(typed: dict[str, Any]) -> None:
+def train(typed: dict[str, Any]) -> Run | None:
+    """Returns the finished run, except in the processes that only help to train it."""
     typed.setdefault("model", "demo" if typed["dataset"] == "demo" else paper.BART)
     early = Settings(**typed)
     device = hardware.choose_device(early.device)
@@ -43,7 +56,7 @@ def train(typed: dict[str, Any]) -> None:
     rows = splits[settings.split][: settings.limit or None]
     if not any(row.summary.strip() for row in rows):
         note(f"Warning: no {settings.split} row has a summary, so this run will end without ROUGE.")
-    one_example = settings.max_source_len + 4 * settings.max_target_len
+    one_example = data.cost(settings.max_source_len, settings.max_target_len)
     if device.type == "cuda" and settings.max_tokens < one_example and not early.max_tokens:
         note(
             "Warning: this GPU's free memory may not hold even one example. If it runs out, free "
@@ -62,7 +75,7 @@ def train(typed: dict[str, Any]) -> None:
                 Training(settings, for_training(base, settings), run).fit(pairs, validation)
         del base  # the search needs the memory
         if run is None:
-            return
+            return None
         if not run.metrics.exists():
             trained, best = models.load(str(run.folder.absolute())), run.best()
             run.checkpoint.unlink(missing_ok=True)
@@ -71,6 +84,7 @@ def train(typed: dict[str, Any]) -> None:
             )
             decode(run, trained, rows)
     show(run, rows)
+    return run
 
 
 def for_training(base: Summarizer, settings: Settings) -> Summarizer:
@@ -83,11 +97,12 @@ def for_training(base: Summarizer, settings: Settings) -> Summarizer:
     return Summarizer(model, tokenizer, search_of(settings, forced))
 
 
-def evaluate(typed: dict[str, Any]) -> None:
+def evaluate(typed: dict[str, Any], rows: list[Row] | None = None) -> Run:
+    """Returns the finished run. A caller that has read the rows already may pass them."""
     early = Settings(**typed)
     device = hardware.choose_device(early.device)
     models.locate(early.model)
-    rows = corpus.load(early, [early.split])[early.split][: early.limit or None]
+    rows = rows or corpus.load(early, [early.split])[early.split][: early.limit or None]
     summarizer, settings = for_search("evaluate", typed, device)
     fingerprints = {"data": corpus.fingerprint(rows), "model": summarizer.fingerprint()}
     run = Run(folder_for("evaluate", settings), "evaluate", settings, fingerprints)
@@ -96,6 +111,7 @@ def evaluate(typed: dict[str, Any]) -> None:
         if not run.metrics.exists():
             decode(run, summarizer, rows)
     show(run, rows)
+    return run
 
 
 def summarize(typed: dict[str, Any]) -> None:
@@ -118,20 +134,30 @@ def for_search(
 
 
 def score(typed: dict[str, Any]) -> None:
-    encoding = typed["encoding"]
-    if typed["references"]:
-        paths = Path(typed["predictions"]), Path(typed["references"])
-        if mistaken := [path for path in paths if path.suffix.lower() == ".jsonl"]:
-            raise UserError(
-                f"{mistaken[0]} is JSON Lines. Give one predictions.jsonl alone, or two text files."
-            )
-        pairs = list(text.aligned_lines(*paths, encoding))
+    def read(name: str) -> list[Prediction]:
+        references = Path(typed["references"]) if typed["references"] else None
+        rows = readers.read_predictions(Path(name), references, typed["encoding"])
+        if not any(row.reference.strip() for row in rows):
+            raise UserError(f"{name} has no references, so there is nothing to score. Add them.")
+        return rows
+
+    ours = read(typed["predictions"])
+    if typed["against"] is None:
+        metrics = scores.rouge([row.prediction for row in ours], [row.reference for row in ours])
+        table = scores.table({f"{len(ours)} rows": metrics})
+        print(json.dumps(metrics) if typed["json"] else table)
+        return
+
+    names, theirs = (typed["predictions"], typed["against"]), read(typed["against"])
+    if not typed["references"]:  # text files are paired by the references that they share
+        comparison.check_paired(ours, theirs, names)
+    differences = comparison.paired_scores(ours) - comparison.paired_scores(theirs)
+    found = comparison.intervals(differences[None])  # of one seed
+    if typed["json"]:
+        print(json.dumps(found))
     else:
-        pairs = readers.read_predictions(Path(typed["predictions"]), encoding)
-    metrics = scores.rouge([pair[0] for pair in pairs], [pair[1] for pair in pairs])
-    if not metrics:
-        raise UserError("No row has a reference, so there is nothing to score. Add references.")
-    print(json.dumps(metrics) if typed["json"] else scores.table({f"{len(pairs)} rows": metrics}))
+        print(f"{names[0]} minus {names[1]}, on {len(differences)} rows:")
+        print(f"{comparison.table(found)}\n{comparison.verdict(found, *names)}")
 
 
 def convert(typed: dict[str, Any]) -> None:

@@ -23,6 +23,12 @@ class Row(NamedTuple):
     summary: bytes  # empty where there is no reference
 
 
+class Prediction(NamedTuple):
+    id: str
+    prediction: str
+    reference: str
+
+
 def as_utf8(value: Any, where: str, column: str | None) -> bytes:
     if isinstance(value, list | dict | bytes):
         hint = ' (from pandas, write with orient="records")' * isinstance(value, dict)
@@ -148,14 +154,22 @@ def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list
     return rows
 
 
-def read_predictions(path: Path, encoding: str) -> list[tuple[str, str]]:
-    """The (prediction, reference) pairs of a predictions.jsonl, or of the run that holds one."""
-    path = path / "predictions.jsonl" if path.is_dir() else path
+def read_predictions(path: Path, references: Path | None, encoding: str) -> list[Prediction]:
+    """Two text files, line for line; or one predictions.jsonl, or the run that holds it."""
     usage = "Give a run's predictions.jsonl, or two text files: predictions, then references."
-    pairs = []
+    if references:
+        for file in path, references:
+            if file.is_dir() or file.suffix.lower() == ".jsonl":
+                kind = "a folder" if file.is_dir() else "JSON Lines"
+                raise UserError(f"{file} is {kind}. {usage}")
+        pairs = text.aligned_lines(path, references, encoding)
+        return [Prediction(str(number), *pair) for number, pair in enumerate(pairs, 1)]
+
+    rows: list[Prediction] = []
+    path = path / "predictions.jsonl" if path.is_dir() else path
     for where, record in json_lines(path, encoding, remedy=usage):
         if not isinstance(record, dict) or not {"prediction", "reference"} <= record.keys():
             raise UserError(f"{where} lacks a prediction or a reference. {usage}")
-        prediction, reference = (as_utf8(record[k], where, k) for k in ("prediction", "reference"))
-        pairs.append((prediction.decode(), reference.decode()))
-    return pairs
+        texts = [as_utf8(record[key], where, key).decode() for key in ("prediction", "reference")]
+        rows.append(Prediction(str(record.get("id", len(rows) + 1)), *texts))
+    return rows

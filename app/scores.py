@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from .console import note
 
 NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
@@ -25,8 +27,8 @@ def is_mostly_latin(text: str) -> bool:
     return 2 * sum(letter.isascii() for letter in letters) >= len(letters)
 
 
-def rouge(predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
-    """The mean scores of the rows that have a reference. With no such row, there are none."""
+def per_row(predictions: Sequence[str], references: Sequence[str]) -> np.ndarray:
+    """The scores (rows, NAMES) of the rows that have a reference."""
     from rouge_score.rouge_scorer import RougeScorer
 
     pairs = [pair for pair in zip(references, predictions, strict=True) if pair[0].strip()]
@@ -41,13 +43,18 @@ def rouge(predictions: Sequence[str], references: Sequence[str]) -> dict[str, fl
         )
     scorer = RougeScorer(list(NAMES), use_stemmer=True)
     rows = [scorer.score(*map(split_sentences, pair)) for pair in pairs]
-    return {name: 100 * fmean(row[name].fmeasure for row in rows) for name in NAMES if rows}
+    return 100 * np.array([[row[name].fmeasure for name in NAMES] for row in rows])
 
 
-def table(rows: dict[str, dict[str, float]]) -> str:
+def rouge(predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+    """The mean scores. If no row has a reference, there are none."""
+    return dict(zip(NAMES, map(fmean, per_row(predictions, references).T), strict=False))
+
+
+def table(rows: dict[str, dict[str, float]], sign: str = "") -> str:
     width = max(map(len, rows))
     lines = [" " * width + "".join(f"{title:>12}" for title in NAMES.values())]
     for label, scores in rows.items():
-        cells = [f"{scores[name]:.2f}" if name in scores else "-" for name in NAMES]
+        cells = [f"{scores[name]:{sign}.2f}" if name in scores else "-" for name in NAMES]
         lines.append(label.ljust(width) + "".join(f"{cell:>12}" for cell in cells))
     return "\n".join(lines)

@@ -84,6 +84,17 @@ def options(setting: Field[Any]) -> dict[str, Any]:
     return {"help": help, "type": parse, "choices": setting.metadata["choices"]}
 
 
+def add_settings(parser: Parser, command: str) -> None:
+    length = parser.add_mutually_exclusive_group() if command == "train" else parser
+    for setting in fields(Settings):
+        if command in setting.metadata["commands"]:
+            (length if setting.name in ("steps", "epochs") else parser).add_argument(
+                spelled(setting.name),
+                default=argparse.SUPPRESS,  # so that the result holds only what was typed
+                **options(setting),
+            )
+
+
 def parser_for(command: str) -> Parser:
     prog = f"{Parser().prog} {command}"
     others = "\n".join(f"  {name:<11}{about}" for name, about in COMMANDS.items())
@@ -95,14 +106,7 @@ def parser_for(command: str) -> Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    length = parser.add_mutually_exclusive_group() if command == "train" else parser
-    for setting in fields(Settings):
-        if command in setting.metadata["commands"]:
-            (length if setting.name in ("steps", "epochs") else parser).add_argument(
-                spelled(setting.name),
-                default=argparse.SUPPRESS,  # so that the result holds only what was typed
-                **options(setting),
-            )
+    add_settings(parser, command)
     if command == "summarize":
         parser.add_argument(
             "files", nargs="+", metavar="FILE", help="a document; - is standard input"
@@ -121,16 +125,21 @@ def parser_for(command: str) -> Parser:
     return parser
 
 
-def parse(command: str, words: list[str]) -> dict[str, Any]:
-    parser = parser_for(command)
+def understood(parser: Parser, command: str, words: list[str]) -> dict[str, Any]:
     typed, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
         flags = [spelled(name) for name in applicable(Settings(), command)]
         close = get_close_matches(unknown[0].partition("=")[0], flags, n=1, cutoff=0.75)
         parser.error(f"{unknown[0]} is not understood" + "".join(f"; try {c}" for c in close))
+    return vars(typed)
+
+
+def parse(command: str, words: list[str]) -> dict[str, Any]:
+    parser = parser_for(command)
+    typed = understood(parser, command, words)
     if missing := [name for name in REQUIRED.get(command, []) if name not in typed]:
         parser.error(f"{spelled(missing[0])} is required")
-    return vars(typed)
+    return typed
 
 
 def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) -> None:

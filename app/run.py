@@ -53,21 +53,21 @@ def folder_for(command: str, settings: Settings) -> Path:
     return Path("runs", f"{name}-{settings.method if command == 'train' else command}-{digest}")
 
 
-def check_version(stored: dict[str, Any], path: Path) -> None:
-    if stored["format_version"] > FORMAT_VERSION:
+def check_version(stored: dict[str, Any], path: Path, newest: int = FORMAT_VERSION) -> None:
+    if stored["format_version"] > newest:
         raise UserError(f"{path} was written by a newer release. Upgrade R-TeaFor to open it.")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a torn file can trip torch.load in many ways
         if isinstance(error, UserError | PermissionError) or is_out_of_memory(error):
             raise
+        remedy = remedy or "Restore it from a copy, or start afresh with another --out"
         raise UserError(
-            f"{path} is missing, truncated or damaged ({cause(error)[:80]}). Restore it from a "
-            "copy, or start afresh with another --out."
+            f"{path} is missing, truncated or damaged ({cause(error)[:80]}). {remedy}."
         ) from error
 
 

@@ -133,8 +133,17 @@ def applicable(settings: Settings, command: str) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
+def check_views(typed: dict[str, Any]) -> None:
+    if typed.get("augment") == "model" and typed.get("first_rate", "first_beta" in typed):
+        raise UserError(
+            "--augment model takes its tokens from the first view, which must then be the true "
+            "one. Leave out --first-rate and --first-beta, or choose another --augment."
+        )
+
+
 def settle(command: str, typed: dict[str, Any], config: Config, search: beam.Search) -> Settings:
     """The settings in force, given the typed flags and the model."""
+    check_views(typed)
     preset = typed.get("preset") or (typed["dataset"] if typed.get("dataset") in PRESETS else "")
     values: dict[str, Any] = {"preset": preset}
     if command != "train":  # a model that we train starts afresh, with its run's search settings
@@ -150,11 +159,6 @@ def settle(command: str, typed: dict[str, Any], config: Config, search: beam.Sea
 
     if ignored := [spelled(name) for name in IGNORED[values["method"]] if name in typed]:
         note(f"Warning: --method {values['method']} makes no use of {' or '.join(ignored)}.")
-    if values["augment"] == "model" and values["first_rate"]:
-        raise UserError(
-            "--augment model takes its tokens from the first view, which must then be the true "
-            "one. Leave out --first-rate and --first-beta, or choose another --augment."
-        )
     for name in "max_source_len", "max_target_len", "max_len":
         if values[name] > config.max_positions:
             limit = f"this model has only {config.max_positions} positions"

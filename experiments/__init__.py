@@ -1,0 +1,1 @@
+"""The paper's tables and figures. docs/experiments.md says how to run them."""

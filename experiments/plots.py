@@ -1,0 +1,98 @@
+"""From a recipe's numbers to the paper's figures. Each function's name is its file's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from app.scores import NAMES
+
+from .measures import ALIKE, EDGES
+from .runner import Numbers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Plot = Callable[["Figure", Numbers], None]
+SCORES = ["rouge1", "rouge2", "rougeL"]
+# Okabe and Ito's colours, which colour-blind readers can tell apart. R-TeaFor's is its own.
+COLOURS = ["#444444", "#56B4E9", "#009E73", "#E69F00", "#0072B2", "#CC79A7"]
+OURS = "#D55E00"
+
+
+def save(plot: Plot, numbers: Numbers, folder: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    style: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    with matplotlib.rc_context(style | {"text.parse_math": False}):  # a $ in a name stays a $
+        figure = Figure(figsize=(10, 3.9), layout="constrained")
+        figure.suptitle(numbers["title"])
+        plot(figure, numbers)
+        figure.savefig(folder / f"{plot.__name__}.png", dpi=120)
+
+
+def styled(rows: Numbers) -> Iterator[tuple[Any, dict[str, str]]]:
+    for (label, row), colour in zip(rows.items(), cycle(COLOURS)):
+        yield row, {"label": label, "color": OURS if label in ("R-TeaFor", "α = 0.04") else colour}
+
+
+def triangles(figure: Figure, numbers: Numbers, what: str) -> None:
+    """The two views commute, so half of each grid is all of it."""
+    cells = {tuple(label.split(", ")): row["mean"] for label, row in numbers["rows"].items()}
+    values = sorted({value for pair in cells for value in pair})
+    for axes, name in zip(figure.subplots(1, 3), SCORES, strict=True):
+        grid = np.array([[cells.get((x, y), {}).get(name, np.nan) for x in values] for y in values])
+        image = axes.imshow(grid, origin="lower", cmap="Blues")
+        for y, x in np.argwhere(~np.isnan(grid)):
+            colour = "white" if image.norm(grid[y, x]) > 0.6 else "black"
+            axes.text(x, y, f"{grid[y, x]:.2f}", ha="center", va="center", color=colour, size=8)
+        axes.set_xticks(range(len(values)), values)
+        axes.set_yticks(range(len(values)), values)
+        axes.set(title=NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}")
+
+
+def figure2(figure: Figure, numbers: Numbers) -> None:
+    triangles(figure, numbers, "augmentation rate")
+
+
+def figure3(figure: Figure, numbers: Numbers) -> None:
+    titles = {"distributions": "Next-token distributions", "outputs": "Decoder outputs"}
+    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        lowest = min(np.flatnonzero(row[key])[0] for row in numbers["exposure"].values())
+        for row, style in styled(numbers["exposure"]):
+            shares = 100 * np.array(row[key]) / sum(row[key])
+            axes.stairs(shares[lowest:], EDGES[lowest:], baseline=None, linewidth=1.5, **style)
+        axes.axvline(ALIKE, color="#bbbbbb", linestyle=":")
+        axes.set(title=title, xlabel="cosine similarity: true against self-generated prefix")
+        axes.set(ylabel="% of tokens", ylim=(0, None))
+    figure.axes[0].legend(loc="upper center")
+
+
+def figure4(figure: Figure, numbers: Numbers) -> None:
+    titles = {"true": "After the true prefix", "own": "After the model's own prefix"}
+    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        for row, style in styled(numbers["exposure"]):
+            axes.plot(range(1, len(row[key]) + 1), row[key], **style)
+        axes.set(title=title, xlabel="decoding step")
+        axes.locator_params("x", integer=True)
+        axes.grid(axis="y", color="#eeeeee")
+    figure.axes[0].set(ylabel="next token right (%)", ylim=(0, None))
+    figure.axes[1].legend()
+
+
+def figure5(figure: Figure, numbers: Numbers) -> None:
+    for axes, name in zip(figure.subplots(1, 3), SCORES, strict=True):
+        for row, style in styled(numbers["beams"]):
+            sizes = list(map(int, row))
+            axes.plot(sizes, [scores[name] for scores in row.values()], marker=".", **style)
+            axes.set(title=NAMES[name], xlabel="beam size", xticks=sizes)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+
+
+def figure6(figure: Figure, numbers: Numbers) -> None:
+    triangles(figure, numbers, "β")

@@ -1,0 +1,172 @@
+"""What each of the paper's experiments trains, measures and shows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations_with_replacement, product
+
+from app import paper
+
+from . import measures, plots, tables
+from .plots import Plot
+from .runner import Lab, Numbers
+
+TEACHER, RTEAFOR = "teacher forcing", "R-TeaFor"
+TWO_PASSES = "R-TeaFor, two encoder passes"
+ABLATION = "--dataset xsum --model facebook/bart-base"
+TWO = {TEACHER: "--method teacher-forcing", RTEAFOR: ""}
+FOUR = {
+    TEACHER: "--method teacher-forcing",
+    "pairwise": "--method pairwise",
+    "augmentation": "--method augmentation",
+    RTEAFOR: "",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    about: str
+    scale: str  # the flags of every run. --demo replaces them
+    runs: dict[str, str]  # each row's label, and its own flags
+    measures: Sequence[Callable[[Lab], Numbers]]
+    tables: Sequence[Callable[[Numbers], str]]
+    plots: Sequence[Plot] = ()
+    seeds: int | None = 1  # how many each row is trained with; None where only one makes sense
+    one_seed: Sequence[str] = ()  # rows that get one seed whatever the others get
+    baselines: dict[str, str] = field(default_factory=dict)  # what a row is compared with
+    published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    demo_runs: dict[str, str] | None = None  # where the rows themselves name data and models
+
+
+def in_table_1(dataset: str, model: str, method: str) -> str:
+    return f"{dataset}, {model.partition('/')[2]}, {method}"
+
+
+def rate_pairs() -> dict[str, str]:
+    pairs = combinations_with_replacement([0.0, 0.2, 0.4, 0.6, 0.8, 1.0], 2)
+    return {
+        f"{first}, {second}": f"--first-rate {first} --rate {second}" for first, second in pairs
+    }
+
+
+def beta_pairs() -> dict[str, str]:
+    """A first β of 0 is the true view. Leaving its flag out lets other recipes share the run."""
+    return {
+        f"{first}, {second}": f"--first-beta {first} " * (first > 0) + f"--beta {second}"
+        for first, second in combinations_with_replacement([0.0, 0.2, 0.4, 0.6, 0.8], 2)
+    }
+
+
+RECIPES = {
+    "compare": Recipe(
+        about="does R-TeaFor help on this --dataset?",
+        scale="",
+        runs=TWO,
+        seeds=3,
+        baselines={RTEAFOR: TEACHER},
+        measures=[measures.rouge, measures.samples, measures.exposure],
+        tables=[tables.samples, tables.exposure, tables.rouge, tables.differences],
+        plots=[plots.figure4],
+    ),
+    "table1": Recipe(
+        about="BART and PEGASUS on CNN/DailyMail and XSum",
+        scale="",
+        runs={
+            in_table_1(*row): "--dataset {} --model {} --method {}".format(*row)
+            for row in paper.TABLE_1
+        },
+        demo_runs=TWO,
+        baselines={RTEAFOR: TEACHER}
+        | {
+            in_table_1(*pair, "rteafor"): in_table_1(*pair, "teacher-forcing")
+            for pair in product(["cnndm", "xsum"], [paper.BART, paper.PEGASUS])
+        },
+        published={in_table_1(*row): scores for row, scores in paper.TABLE_1.items()},
+        measures=[measures.rouge],
+        tables=[tables.rouge, tables.differences],
+    ),
+    "table2": Recipe(
+        about="what should replace a token?",
+        scale=ABLATION,
+        runs={
+            TEACHER: "--method teacher-forcing",
+            "pairwise": "--method pairwise",
+            "model-generated": "--augment model",
+            "random": "--augment random",
+            "mask": "--augment mask",
+        },
+        baselines=dict.fromkeys(["pairwise", "model-generated", "random", "mask"], TEACHER),
+        published={
+            TEACHER: (41.37, 18.20, 33.13),
+            "pairwise": (41.44, 18.25, 33.28),
+            "model-generated": (42.42, 18.83, 34.46),
+            "random": (42.64, 19.08, 34.69),
+            "mask": (42.72, 19.24, 34.75),
+        },
+        measures=[measures.rouge],
+        tables=[tables.rouge, tables.differences],
+    ),
+    "figure2": Recipe(
+        about="the share of summaries that each view augments",
+        scale=ABLATION,
+        runs=rate_pairs(),
+        measures=[measures.rouge],
+        tables=[tables.rouge],
+        plots=[plots.figure2],
+    ),
+    "figure3": Recipe(
+        about="how alike are the predictions after true and after self-generated prefixes?",
+        scale=ABLATION,
+        runs=FOUR,
+        seeds=None,
+        measures=[measures.exposure],
+        tables=[tables.exposure],
+        plots=[plots.figure3],
+    ),
+    "figure4": Recipe(
+        about="accuracy at each step, after true and after self-generated prefixes",
+        scale=ABLATION,
+        runs=FOUR,
+        seeds=None,
+        measures=[measures.exposure],
+        tables=[tables.exposure],
+        plots=[plots.figure4],
+    ),
+    "figure5": Recipe(
+        about="α and the size of the beam",
+        scale=ABLATION,
+        runs={f"α = {alpha}": f"--alpha {alpha}" for alpha in (0.01, 0.02, 0.04, 0.08, 0.16)},
+        measures=[measures.beams],
+        tables=[tables.beams],
+        plots=[plots.figure5],
+    ),
+    "figure6": Recipe(
+        about="each view's β",
+        scale=ABLATION,
+        runs=beta_pairs(),
+        measures=[measures.rouge],
+        tables=[tables.rouge],
+        plots=[plots.figure6],
+    ),
+    "lengths": Recipe(
+        about="search --min-len, --max-len and --length-penalty on the validation split",
+        scale="--dataset xsum",
+        runs={RTEAFOR: "--split validation"},
+        seeds=None,
+        measures=[measures.lengths],
+        tables=[tables.lengths],
+    ),
+    "study": Recipe(
+        about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
+        scale="--preset xsum --model facebook/bart-base --epochs 1 --lr 1e-4 --max-source-len 128 "
+        "--precision fp32",
+        runs=FOUR | {TWO_PASSES: "--encoder-passes 2"},
+        seeds=3,
+        one_seed=["pairwise", "augmentation", TWO_PASSES],
+        baselines=dict.fromkeys([RTEAFOR, "pairwise", "augmentation"], TEACHER)
+        | {TWO_PASSES: RTEAFOR},
+        measures=[measures.rouge, measures.articles, partial(measures.exposure, of=FOUR)],
+        tables=[tables.rouge, tables.differences, tables.exposure],
+        plots=[plots.figure3, plots.figure4],
+    ),
+}

@@ -1,0 +1,88 @@
+"""From a recipe's numbers to text."""
+
+import textwrap
+from statistics import fmean
+
+from app import comparison
+from app.console import one_line
+from app.scores import NAMES
+
+from .measures import ALIKE
+from .runner import Numbers, spelled_out
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """Labels to the left, figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [[label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for label, *cells in rows]
+    return "\n".join("   ".join(line).rstrip() for line in lines)
+
+
+def four(scores: dict[str, float]) -> list[str]:
+    return [f"{scores[name]:.2f}" for name in NAMES]
+
+
+def rouge(numbers: Numbers) -> str:
+    published = numbers["published"]
+    table = [["", "seeds", *NAMES.values(), "validation loss", "words"]]
+    table[0].append("the paper's 1 / 2 / L" if published else "")
+    for label, row in numbers["rows"].items():
+        loss, words = (fmean(run[k] for run in row["runs"]) for k in ("validation_loss", "words"))
+        paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
+        cells = *four(row["mean"]), f"{loss:.4f}", f"{words:.1f}", paper
+        table.append([label, str(len(row["runs"])), *cells])
+    return aligned(table)
+
+
+def differences(numbers: Numbers) -> str:
+    parts = []
+    for label, row in numbers["differences"].items():
+        baseline, seeds, found = row["baseline"], row["seeds"], row["intervals"]
+        chance = f"{seeds} seeds" if seeds > 1 else "one seed, so without the chance of training"
+        parts.append(
+            f"{label} minus {baseline} ({chance}):\n{comparison.table(found)}\n"
+            + comparison.verdict(found, label, baseline)
+        )
+    return "\n\n".join(parts)
+
+
+def samples(numbers: Numbers) -> str:
+    def wrapped(label: str, text: str) -> str:
+        lines = textwrap.wrap(one_line(text, 400), 100 - 17)
+        return f"{label}:".ljust(17) + ("\n" + " " * 17).join(lines)
+
+    return "\n\n".join(
+        "\n".join(wrapped(*item) for item in sample.items()) for sample in numbers["samples"]
+    )
+
+
+def beams(numbers: Numbers) -> str:
+    rows = [
+        [label, size, *four(scores)]
+        for label, sizes in numbers["beams"].items()
+        for size, scores in sizes.items()
+    ]
+    return aligned([["", "beam", *NAMES.values()], *rows])
+
+
+def lengths(numbers: Numbers) -> str:
+    parts = []
+    for label, tried in numbers["lengths"].items():
+        rows = [[spelled_out(t["flags"]), *four(t["scores"]), f"{t['mean']:.2f}"] for t in tried]
+        table = aligned([[label, *NAMES.values(), "mean of 1, 2, Lsum"], *rows])
+        parts.append(f"{table}\nBest on the validation split: {rows[0][0]}")
+    return "\n\n".join(parts)
+
+
+def exposure(numbers: Numbers) -> str:
+    table = [
+        ["% of tokens", "right after", "right after", "distributions", "decoder outputs"],
+        ["", "the true prefix", "its own prefix", *[f"with cosine > {ALIKE}"] * 2],
+    ]
+    first = next(iter(numbers["exposure"]))
+    for label, row in numbers["exposure"].items():
+        table.append([label, *(f"{share:.1f}" for share in row["shares"])])
+        if "bounds" in row:
+            cells = [f"{low:+.1f} to {high:+.1f}" for low, high in row["bounds"]]
+            table.append([f"  minus {first}, 95%", *cells])
+    return aligned(table) + "\nEach model is one seed's, so the intervals cover only the documents."

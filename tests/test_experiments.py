@@ -1,0 +1,184 @@
+"""Every recipe for a few steps, and the measurements behind Figures 3 and 4."""
+
+import json
+import shlex
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import torch.nn.functional as F
+
+from app import cli, commands, demo, models, paper
+from app.corpus import Pairs
+from app.readers import Row
+from app.settings import Settings, schedule, settle
+from experiments import exposure, measures
+from experiments.cli import main
+from experiments.recipes import RECIPES
+
+BRIEF = ["--steps", 2, "--batch-size", 4, "--max-len", 8, "--limit", 4, "--precision", "fp32"]
+
+
+@pytest.fixture
+def experiment(command, monkeypatch):
+    monkeypatch.setattr(demo, "SIZES", {"train": 60, "validation": 4, "test": 4})
+    return partial(command, main=main)
+
+
+def results(folder="out"):
+    return json.loads(Path(folder, "results.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_runs_on_the_demo_and_draws_from_its_numbers(experiment, name):
+    out = experiment(name, "--demo", *BRIEF, "--out", "out").out
+    assert "synthetic" in out and results()["format_version"] == 1
+    made = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]
+    trained = [run for run in made if run["command"] == "train"]
+    assert len(trained) == len(results()["commands"]) > 0
+
+    drawn = tiny.contents(Path("out"))
+    assert sum(file.endswith(".png") for file in drawn) == len(RECIPES[name].plots)
+    for file in ["report.txt", *(file for file in drawn if file.endswith(".png"))]:
+        Path("out", file).unlink()
+    assert experiment(name, "--redraw", "--out", "out").out == out
+    assert tiny.contents(Path("out")) == drawn
+
+
+def listed(experiment, *words):
+    lines = experiment(*words, "--list").out.splitlines()
+    return [cli.parse("train", shlex.split(line)[3:]) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    {"table2": 5, "figure2": 21, "figure3": 4, "figure4": 4, "figure5": 5, "figure6": 15}.items(),
+)
+def test_the_ablations_are_bart_base_on_xsum(experiment, name, runs):
+    found = listed(experiment, name)
+    assert len({str(flags) for flags in found}) == len(found) == runs
+    assert {(f["dataset"], f["model"]) for f in found} == {("xsum", "facebook/bart-base")}
+
+
+def test_table_1_lists_the_papers_own_settings(experiment, hf_folders):
+    published = []
+    for flags in listed(experiment, "table1"):
+        family = "pegasus" if flags["model"] == paper.PEGASUS else "bart"
+        model, _, search = models.load(str(hf_folders[family]))
+        model.config.max_positions = 1024
+        settings = schedule(settle("train", flags, model.config, search), rows=200_000)
+        published.append(tuple(paper.published_scores(settings).values()))
+    assert published == list(paper.TABLE_1.values())
+
+
+def test_finished_work_is_shared_and_never_done_again(experiment, command, monkeypatch):
+    first = experiment("compare", "--demo", *BRIEF, "--seeds", 1).out
+    assert "cannot tell R-TeaFor and teacher forcing apart" in first
+    assert first.count("reference:") == first.count("R-TeaFor:") == 3
+    for work in "Training", "decode":
+        monkeypatch.setattr(commands, work, None)
+    monkeypatch.setattr(exposure, "measure", None)
+    assert experiment("compare", "--dataset", "demo", *BRIEF, "--seeds", 1).out == first
+    experiment("table1", "--demo", *BRIEF)
+    assert "is finished" in command("--dataset", "demo", *BRIEF).err
+
+
+def test_compare_gives_the_interval_that_score_does(experiment, command, train_flags):
+    experiment("compare", *train_flags, "--seeds", 1, "--alpha", 5, "--out", "out")
+    [ours], [theirs] = (Path("runs").glob(f"*-{name}-*") for name in ("rteafor", "teacher-forcing"))
+    expected = json.loads(command("score", ours, "--against", theirs, "--json").out)
+    assert results()["differences"]["R-TeaFor"]["intervals"] == expected
+    assert ["--alpha" in line for line in results()["commands"]] == [False, True]
+
+
+def test_the_study_saves_scores_by_id_and_no_text(experiment, train_flags):
+    experiment("study", *train_flags, "--max-source-len", 32, "--seeds", 2, "--out", "out")
+    lines = tiny.read_jsonl(Path("out/scores.jsonl"))
+    assert [line["id"] for line in lines] == ["013", "014", "015", "016", "017"]
+    for label, row in results()["rows"].items():
+        by_seed = np.mean([line[label] for line in lines], axis=0)[:, 0]
+        assert by_seed == pytest.approx([run["rouge1"] for run in row["runs"]], abs=1e-3)
+    assert [row["seeds"] for row in results()["differences"].values()] == [2, 1, 1, 1]
+    saved = b"".join(tiny.contents(Path("out")).values())
+    assert not any(tiny.record(row)["summary"].encode() in saved for row in range(18))
+
+
+def test_lengths_are_searched_on_held_out_validation_rows_alone(experiment, train_flags, tmp_path):
+    file = tiny.write_jsonl(tmp_path / "all.jsonl", [tiny.record(row) for row in range(30)])
+    out = experiment("lengths", *train_flags, "--dataset", file, "--out", "out").out
+    decoded = [tiny.read_jsonl(path) for path in Path("runs").glob("*/predictions.jsonl")]
+    [ids] = {tuple(row["id"] for row in rows) for rows in decoded}
+    assert len(decoded) == 1 + 27 and len(ids) == 3
+    records = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]
+    assert {record["settings"]["split"] for record in records} == {"validation"}
+    [tried] = results()["lengths"].values()
+    assert tried[0]["mean"] == max(trial["mean"] for trial in tried)
+    assert f"split: --min-len {tried[0]['flags']['min_len']} --max-len" in out
+
+
+def test_figure_4_takes_any_trained_models(experiment, hf_folders, pairs_folder):
+    names = [str(folder) for folder in hf_folders.values()]
+    experiment("figure4", "--dataset", pairs_folder, "--trained", *names, "--out", "out")
+    assert list(results()["exposure"]) == names and not list(Path("runs").glob("*/run.json"))
+
+
+def test_the_exposure_figures_equal_whole_forward_passes(hf_folder):
+    summarizer, pairs = models.load(str(hf_folder)), tiny.pairs(5)
+    model, tokenizer, _ = summarizer
+    expected, batcher, given = [], tiny.batcher(summarizer), len(tokenizer.bos)
+    hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(hf_folder).requires_grad_(False)
+    for pair in pairs:
+        source, _, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)
+        own = true[:, : 1 + given]
+        while own.size(1) < true.size(1):
+            logits = hf(source, decoder_input_ids=own).logits[:, -1]
+            logits[:, tokenizer.eos_id] = -torch.inf
+            own = torch.cat([own, logits.argmax(-1, keepdim=True)], dim=1)
+        both = {"input_ids": source.repeat(2, 1), "decoder_input_ids": torch.cat([true, own])}
+        logits, outputs = hf(**both).logits, hf.model(**both).last_hidden_state
+        alike = [F.cosine_similarity(*x) for x in (logits.softmax(-1), outputs)]
+        expected.append(torch.stack([*(logits.argmax(-1) == labels), *alike], dim=1)[given:])
+
+    rows = Pairs([Row("", *map(str.encode, pair)) for pair in pairs])
+    settings = Settings(device="cpu", precision="fp32", max_source_len=64, decode_batch=3)
+    for found, steps in zip(exposure.measure(summarizer, rows, settings), expected, strict=True):
+        assert found == pytest.approx(steps.numpy(), abs=1e-4)
+        assert found[0, 2] == pytest.approx(1) and found[-1, 2] < 0.9999
+
+
+def test_accuracy_counts_only_the_references_that_reach_a_step():
+    rows = [np.array([[1, 1, 1, 1]])] * 16 + [np.array([[0, 0, 1, 1], [1, 0, 1, 1]])] * 3
+    rows.append(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [1, 1, 1, 1]]))  # too few reach its last
+    assert measures.by_step(rows) == {"true": [80, 100], "own": [80, 25]}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("table3", "invalid choice"),
+        ("compare", "Name a --dataset"),
+        ("compare --demo --dataset xsum", "its own data"),
+        ("compare --demo --step 3", "try --steps"),
+        ("compare --demo --limit 1", "two test rows or more"),
+        ("table2 --demo --augment random", "sets --augment itself"),
+        ("table2 --demo --first-rate 1", "must then be the true one"),
+        ("lengths --demo --trained .", "is not a model"),
+        ("lengths --demo --split test", "sets --split itself"),
+        ("figure3 --demo --seeds 2", "one seed"),
+        ("table2 --demo --trained x", "goes with figure3, figure4, lengths"),
+        ("table2 --redraw --out absent", "without --redraw"),
+        ("table2 --demo --out taken", "results of figure2"),
+        ("table2 --redraw --out newer", "newer release"),
+        ("table2 --demo --out taken/results.json", "Cannot write"),
+    ],
+)
+def test_mistakes_are_named_before_any_run(experiment, tmp_path, words, message):
+    for name, version in {"taken": 1, "newer": 2}.items():
+        (tmp_path / name).mkdir()
+        record = {"format_version": version, "recipe": "figure2"}
+        (tmp_path / name / "results.json").write_text(json.dumps(record))
+    assert message in experiment(*words.split(), fails=True).message
+    assert not list(tmp_path.glob("runs/*/run.json"))

@@ -118,10 +118,8 @@ def search_from_hf(folder: Path, config: Config) -> Search:
     hf = {"early_stopping": False} | legacy.get("task_specific_params", {}).get("summarization", {})
     hf |= read_json(folder / "generation_config.json") or legacy
     settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
-    settings |= {
-        "no_repeat_ngram": 3,
-        "early_stopping": hf["early_stopping"] is True,
-    }  # not "never"
+    settings["no_repeat_ngram"] = 3
+    settings["early_stopping"] = hf["early_stopping"] is True  # HF's may also be "never"
     limit = read_json(folder / "tokenizer_config.json").get("model_max_length", torch.inf)
     return Search(max_source_len=min(limit, config.max_positions), **settings)
 

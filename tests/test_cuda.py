@@ -10,6 +10,7 @@ import pytest
 import tiny
 import torch
 
+import experiments.cli
 import rteafor
 from app import models
 from beam import Search, beam_search
@@ -72,3 +73,9 @@ def test_a_run_moves_from_the_cpu_to_the_gpu(command, train_flags, more):
         command(*train_flags, "--out", "run", fails=True)
     command(*train_flags, "--out", "run", "--device", "cuda", "--precision", "auto", *more)
     assert len(tiny.read_jsonl(Path("run/log.jsonl"))) == 6
+
+
+@pytest.mark.parametrize("words", ["table2 --rate 0.5 --encoder-passes 2", "figure4"])
+def test_the_variants_and_the_exposure_figures(command, train_flags, words):
+    flags = [*train_flags, "--device", "cuda", "--precision", "auto"]
+    assert "teacher forcing" in command(*words.split(), *flags, main=experiments.cli.main).out

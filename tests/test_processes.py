@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import sys
+from itertools import product
 from pathlib import Path
 
 import faulty
@@ -12,9 +13,14 @@ import tiny
 import torch
 
 from app import models, processes
+from app.settings import Settings
+from app.variants import choose_method
+
+# With beta 1 no mask depends on the cut. The variant calls the encoder and the decoder twice.
+METHODS = [Settings(beta=1), Settings(beta=1, augment="model", encoder_passes=2)]
 
 
-def gradients(folder):
+def gradients(folder, settings):
     """Each update's unclipped gradient. The last row of the epoch leaves one process idle."""
     summarizer = models.load(folder)
     model, seen = tiny.without_dropout(summarizer.model), []
@@ -28,7 +34,8 @@ def gradients(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.utils, "clip_grad_norm_", record)
         optimizer = torch.optim.SGD(model.parameters())
-        tiny.train(processes.synchronized(model), tiny.method(beta=1), updates, optimizer)
+        module, method = choose_method(settings, summarizer)
+        tiny.train(processes.synchronized(module), method, updates, optimizer)
     return seen, [sum(batch.weight for batch in update.batches) for update in updates]
 
 
@@ -49,9 +56,9 @@ def torchrun(script):
 def test_two_processes_give_the_gradient_of_one(torchrun, hf_folders, tmp_path):
     code, _, err = torchrun(__file__, hf_folders["bart"])
     assert code == 0, err
-    expected, _ = gradients(str(hf_folders["bart"]))
-    for rank in range(2):
-        found, shares = torch.load(tmp_path / f"{rank}.pt")
+    for rank, (number, settings) in product(range(2), enumerate(METHODS)):
+        expected, _ = gradients(str(hf_folders["bart"]), settings)
+        found, shares = torch.load(tmp_path / f"{rank}.pt")[number]
         assert all(tiny.error(*pair) < 1e-5 for pair in zip(found, expected, strict=True))
         assert all(abs(share - 1) > 0.01 for share in shares)  # the token counts differ
     assert 0 in shares
@@ -75,4 +82,4 @@ def test_a_killed_run_continues_on_two_processes_or_on_one(command, torchrun, tr
 
 if __name__ == "__main__":
     with processes.joined(torch.device("cpu")):
-        torch.save(gradients(sys.argv[1]), f"{processes.RANK}.pt")
+        torch.save([gradients(sys.argv[1], x) for x in METHODS], f"{processes.RANK}.pt")

@@ -1,0 +1,98 @@
+"""The numbers of docs/method.md, read from the page itself."""
+
+import re
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import data
+from app import models
+from beam import block_repeats
+from rteafor import rteafor_loss
+
+GUIDE = (tiny.ROOT / "docs/method.md").read_text(encoding="utf-8")
+
+
+def table(header):
+    """The body of the table whose first line begins so, as rows of plain cells."""
+    lines = GUIDE[GUIDE.index(header) :].partition("\n\n")[0].splitlines()[2:]
+    return [[cell.strip(" `*") for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def stated(pattern):
+    return [float(number) for number in re.search(pattern, GUIDE).groups()]
+
+
+def test_the_equations_follow_from_the_table():
+    *rows, means = table("| True input")
+    p, q, *columns = np.array([row[3:] for row in rows], dtype=float).T
+    assert np.stack([p, q]) == pytest.approx(np.exp(-np.stack(columns[:2])), abs=0.005)
+    true, masked, kl = map(float, means[5:])
+    assert [true, masked, kl] == pytest.approx(np.mean(columns, axis=1), abs=0.006)
+
+    *halves, nll = stated(r"L_nll = ½ \((\S+) \+ (\S+)\) = (\S+)")
+    assert halves == [true, masked] and nll == pytest.approx((true + masked) / 2, abs=0.006)
+    assert stated(r"log q\) = (\S+)") == [kl]
+    *terms, loss = stated(r"L_kld = (\S+) \+ 0.04 × (\S+) = (\S+)")
+    assert terms == [nll, kl] and loss == pytest.approx(nll + 0.04 * kl, abs=0.006)
+
+
+def test_the_trigram_example():
+    words = re.search(r"a beam holds:\n\n(.*)", GUIDE)[1].split()
+    log_probs = torch.zeros(1, 1, len(words))
+    block_repeats(log_probs, torch.tensor([[[words.index(word) for word in words]]]), 3)
+    rows = table("| Trigram")
+    assert [row[0].split() for row in rows] == [words[i : i + 3] for i in range(len(words) - 2)]
+    banned = {word for word, score in zip(words, log_probs[0, 0], strict=True) if score < 0}
+    assert banned == {row[2] for row in rows if row[1] == "yes"} == {"bridge", "mill"}
+
+
+@pytest.fixture(scope="module")
+def bart_base():
+    return models.load("facebook/bart-base")
+
+
+@pytest.mark.hub
+@torch.no_grad()
+def test_the_table_is_what_bart_base_gives(bart_base):
+    model, tokenizer, _ = bart_base
+    batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, 1000)
+    pair = re.search(r"Document: `(.*)`\n- Summary: `(.*)`", GUIDE).groups()
+    source, mask, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)
+    *rows, _ = table("| True input")
+    hidden = torch.tensor([row[1] == "<mask>" for row in rows])
+    masked = true.masked_fill(hidden, tokenizer.mask_id)
+    for column, ids in enumerate([true, masked, labels]):
+        spelled = [tokenizer.bpe.id_to_token(i).lstrip("Ġ") for i in ids[0].tolist()]
+        assert spelled == [row[column] for row in rows]
+
+    logits = model(source, mask, torch.stack([true, masked], dim=1)).unbind(1)
+    for i, row in enumerate(rows):
+        views, label = [view[:, [i]] for view in logits], labels[:, [i]]
+        costs = [-view.log_softmax(-1)[0, 0, label].item() for view in views]
+        expected = list(map(float, row[3:]))
+        assert np.exp(np.negative(costs)) == pytest.approx(expected[:2], abs=0.0006)
+        assert [*costs, rteafor_loss(*views, label).kl] == pytest.approx(expected[2:], abs=0.006)
+    losses = [rteafor_loss(*logits, labels, label_smoothing=x).loss for x in (0, 0.1)]
+    expected = stated(r"× \S+ = (\S+)") + stated(r"returns (\d\.\d+)")
+    assert losses == pytest.approx(expected, abs=0.006)
+
+
+@pytest.mark.hub
+def test_the_cost_of_a_second_view(bart_base):
+    def counted(pattern):
+        named = bart_base.model.named_parameters()
+        return sum(weight.numel() for name, weight in named if re.fullmatch(pattern, name))
+
+    matrices = r"\.layers.*(query|key|value|out|up|down)\.weight"
+    memorized = counted(r".*cross_attention\.(key|value)\.weight")
+    source = counted("encoder" + matrices) + memorized
+    target = counted("decoder" + matrices) - memorized + counted("head.weight")
+    millions = stated(r"meets (\d+) million weights and a summary token (\d+)")
+    assert millions == [round(source / 1e6), round(target / 1e6)]
+    for _, encoder, decoder, billions, ratio in table("| | Encoder passes"):
+        work = int(encoder) * 512 * source + int(decoder) * 64 * target
+        assert billions == f"{work / 1e9:.1f}"
+        assert ratio == f"{work / (512 * source + 64 * target):.2f}"

@@ -154,7 +154,7 @@ def model_from_hf(folder: Path) -> Transformer:
     hf["final_logits_bias"] = hf.get("final_logits_bias", torch.zeros(config.vocab_size)).flatten()
     for stack in "encoder", "decoder":
         hf.pop(f"{stack}.version", None)  # a leftover from fairseq
-        if config.family == "pegasus":  # sinusoids need not be stored; NumPy made ours, not "meta"
+        if config.family == "pegasus":  # sinusoids may be left out. Ours are real even on "meta"
             hf.setdefault(f"{stack}.embed_positions.weight", model.encoder.positions.data.clone())
 
     names = {hf_name(name, config.family): name for name in model.state_dict()}

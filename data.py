@@ -175,7 +175,7 @@ def shuffle(lengths: np.ndarray, size: int, seed: int, epoch: int) -> list[np.nd
 
 
 def cost(source_len: int, target_len: int) -> int:
-    """With its two views and their logits, a target token takes the memory of about four."""
+    """With its two views and their logits, a target token weighs about four source tokens."""
     return source_len + 4 * target_len
 
 
@@ -187,7 +187,7 @@ class Batcher:
     start_id: int
     max_source_len: int
     max_target_len: int
-    max_tokens: int  # the size of a micro-batch, which sets the memory used but not the loss
+    max_tokens: int  # the size of a micro-batch, which sets the memory but no token's weight
     rank: int = 0  # under torchrun, which process this is
     world_size: int = 1  # and how many there are
 

@@ -218,8 +218,9 @@ class Transformer(nn.Module):
     def start(self, source: Tensor, source_mask: Tensor, rows: int, max_len: int) -> Cache:
         """Search: read the documents, and make room for `rows` summaries of each."""
         cache = Cache(self.config, self.head.weight.dtype, source_mask, rows, max_len)
-        lengths, size = source_mask.sum(1).tolist(), 4 if source.is_cpu else 32
-        for first in range(0, len(source), size):  # a few at a time need less padding and memory
+        lengths = source_mask.sum(1).tolist()
+        size = 4 if source.is_cpu else 32  # a few documents at a time need less padding and memory
+        for first in range(0, len(source), size):
             few = slice(first, first + size)
             S = max(lengths[few])
             for i, memory in enumerate(self.encode(source[few, :S], source_mask[few, :S])):

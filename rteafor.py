@@ -87,7 +87,7 @@ def token_mean(values: Tensor, labels: Tensor) -> Tensor:
     return torch.where(real, values, 0).sum() / real.sum().clamp(min=1)
 
 
-# ---- From a batch to its loss. These two functions are all that tells the methods apart. ---------
+# ---- From a batch to its loss. Only these two functions tell R-TeaFor from its baseline. ---------
 
 
 def paired_forward(
@@ -130,7 +130,7 @@ def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
 
 def learning_rate(step: int, *, peak: float, warmup: int, steps: int) -> float:
     """The paper's polynomial schedule, of power 1: a line up to `peak`, then a line down."""
-    done = step - 1  # steps count from 1. As in Transformers, the rate runs from 0 to 1e-7
+    done = step - 1  # steps count from 1. As in Transformers, it starts at 0 and ends at 1e-7
     if done < warmup:
         return peak * done / warmup
     end = min(peak, 1e-7)

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import Field, fields
@@ -12,7 +13,7 @@ from typing import Any, NoReturn
 
 from . import commands, corpus, hardware
 from .console import UserError, cause, is_out_of_memory, note, silence
-from .settings import SEARCH, Settings, applicable, spelled
+from .settings import SEARCH, Settings, spelled
 
 COMMANDS = {
     "train": "fine-tune, decode the test split and print ROUGE (the default command)",
@@ -66,7 +67,7 @@ def dataset_name(name: str) -> str:
     return f"./{name}" if name in corpus.ALIASES else name  # xsum/ is the user's own folder
 
 
-def options(setting: Field[Any]) -> dict[str, Any]:
+def options(setting: Field[Any], command: str) -> dict[str, Any]:
     """The arguments of add_argument for one field of Settings."""
     help, (low, high) = setting.metadata["help"], setting.metadata["within"]
     if setting.type is bool:
@@ -79,7 +80,8 @@ def options(setting: Field[Any]) -> dict[str, Any]:
         parse = special.get(setting.name, str.lower if setting.metadata["choices"] else str)
         has_default = bool(setting.default)
     if has_default:
-        owner = "the preset's, else the model's, else " if setting.name in SEARCH else ""
+        owner = "the preset's, else " if setting.name in SEARCH else ""
+        owner += "the model's, else " if owner and command != "train" else ""
         help += f" (default: {owner}{setting.default})"
     return {"help": help, "type": parse, "choices": setting.metadata["choices"]}
 
@@ -91,7 +93,7 @@ def add_settings(parser: Parser, command: str) -> None:
             (length if setting.name in ("steps", "epochs") else parser).add_argument(
                 spelled(setting.name),
                 default=argparse.SUPPRESS,  # so that the result holds only what was typed
-                **options(setting),
+                **options(setting, command),
             )
 
 
@@ -125,18 +127,19 @@ def parser_for(command: str) -> Parser:
     return parser
 
 
-def understood(parser: Parser, command: str, words: list[str]) -> dict[str, Any]:
+def understood(parser: Parser, words: list[str]) -> dict[str, Any]:
     typed, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
-        flags = [spelled(name) for name in applicable(Settings(), command)]
-        close = get_close_matches(unknown[0].partition("=")[0], flags, n=1, cutoff=0.75)
-        parser.error(f"{unknown[0]} is not understood" + "".join(f"; try {c}" for c in close))
+        flags = re.findall(r"^ +(--[\w-]+)", parser.format_help(), re.MULTILINE)
+        close = get_close_matches(unknown[0].partition("=")[0], flags, n=2, cutoff=0.75)
+        hint = f"; try {' or '.join(close)}" if close else ""
+        parser.error(f"{unknown[0]} is not understood{hint}")
     return vars(typed)
 
 
 def parse(command: str, words: list[str]) -> dict[str, Any]:
     parser = parser_for(command)
-    typed = understood(parser, command, words)
+    typed = understood(parser, words)
     if missing := [name for name in REQUIRED.get(command, []) if name not in typed]:
         parser.error(f"{spelled(missing[0])} is required")
     return typed
@@ -170,7 +173,7 @@ def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) 
             raise
         sys.exit(
             "error: Out of memory. Lower --max-tokens if it was training, or --decode-batch if it "
-            "was decoding. Neither changes the run, which will continue from its last save."
+            "was decoding. Either way, the run will continue from its last save."
         )
 
 

@@ -21,11 +21,11 @@ def check_paired(ours: list[Prediction], theirs: list[Prediction], names: Sequen
         if alone:
             example = one_line(min(alone), 60)
             raise UserError(f"The ids differ: {example!r} is in {name} only. {remedy}")
-    for one, other in zip(by_id(ours), by_id(theirs), strict=False):
-        if one.id == other.id and one.reference.strip() != other.reference.strip():
-            raise UserError(f"The references of id {one_line(one.id, 60)!r} differ. {remedy}")
     if sorted(row.id for row in ours) != sorted(row.id for row in theirs):
         raise UserError(f"The ids differ: one file repeats an id more often. {remedy}")
+    for one, other in zip(by_id(ours), by_id(theirs), strict=True):
+        if one.reference.strip() != other.reference.strip():
+            raise UserError(f"The references of id {one_line(one.id, 60)!r} differ. {remedy}")
 
 
 def by_id(rows: list[Prediction]) -> list[Prediction]:
@@ -43,7 +43,7 @@ def bounds(differences: np.ndarray) -> np.ndarray:
 
     Other rows would give another mean, so the rows are resampled: the paired bootstrap. Other
     training seeds would too, but a few are too few to resample, so their spread is added as
-    Student's t. Noise that belongs to neither is counted in both, which errs on the wide side.
+    Student's t. Noise particular to one row under one seed counts in both, so this errs wide.
     """
     seeds, rows, _ = differences.shape
     rng, by_row = np.random.default_rng(0), differences.mean(0)

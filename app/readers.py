@@ -156,7 +156,10 @@ def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list
 
 def read_predictions(path: Path, references: Path | None, encoding: str) -> list[Prediction]:
     """Two text files, line for line; or one predictions.jsonl, or the run that holds it."""
-    usage = "Give a run's predictions.jsonl, or two text files: predictions, then references."
+    usage = (
+        "Give one predictions.jsonl alone, or two text files: predictions, then references. To "
+        "compare, add --against with other predictions in the same form."
+    )
     if references:
         for file in path, references:
             if file.is_dir() or file.suffix.lower() == ".jsonl":
@@ -166,7 +169,10 @@ def read_predictions(path: Path, references: Path | None, encoding: str) -> list
         return [Prediction(str(number), *pair) for number, pair in enumerate(pairs, 1)]
 
     rows: list[Prediction] = []
-    path = path / "predictions.jsonl" if path.is_dir() else path
+    if path.is_dir():
+        path /= "predictions.jsonl"
+        if not path.exists():
+            raise UserError(f"{path.parent} has no {path.name}. Name a run that has finished.")
     for where, record in json_lines(path, encoding, remedy=usage):
         if not isinstance(record, dict) or not {"prediction", "reference"} <= record.keys():
             raise UserError(f"{where} lacks a prediction or a reference. {usage}")

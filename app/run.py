@@ -35,6 +35,13 @@ LOCK, HOLDER = ".lock", ".holder"
 PACKAGES = ["numpy", "tokenizers", "sentencepiece", "safetensors", "rouge-score"]
 
 
+class OtherRun(UserError):
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        remedy = "Undo the change to continue that run, or name a new folder with --out."
+        super().__init__(f"{cause} {remedy}")
+
+
 def identity(command: str, settings: Settings) -> dict[str, Any]:
     """The settings that make a run the run it is. An evaluation's result rests on its precision."""
     movable = MACHINE if command == "train" else MACHINE - {"precision"}
@@ -94,10 +101,7 @@ class Run:
             record = json.loads(path.read_bytes())
             check_version(record, path)
             if differences := self.differences(record):
-                raise UserError(
-                    f"{self.folder} holds another run: {'; '.join(differences)}. "
-                    "Undo the change to continue that run, or name a new folder with --out."
-                )
+                raise OtherRun(f"{self.folder} holds another run: {'; '.join(differences)}.")
         return record
 
     def differences(self, record: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Every setting, once. Each field of Settings is also a flag.
 
-A value comes from a typed flag, else from the preset, else from the model, else from its default.
+A value comes from a typed flag, else from the preset, else from its default. Search
+settings have one more source, before the default: the model, unless it is about to be trained.
 """
 
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -112,7 +113,8 @@ IGNORED = {
 }
 SEARCH = [f.name for f in fields(beam.Search) if hasattr(Settings, f.name)]
 
-# The paper's Table 3, where it differs from the defaults above, and the demo's own recipe.
+# The paper's Table 3, and the demo's own recipe. A search setting that equals its default is here
+# to override the checkpoint's.
 PRESETS: dict[str, dict[str, Any]] = {
     "xsum": {"steps": 70_000, "max_source_len": 512, "max_target_len": 64}
     | {"beam_size": 5, "min_len": 0, "max_len": 64, "length_penalty": 1.0},
@@ -133,8 +135,14 @@ def applicable(settings: Settings, command: str) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
+def first_rate(typed: dict[str, Any]) -> float:
+    return typed.get("first_rate", 1.0 if "first_beta" in typed else 0.0)
+
+
 def check_views(typed: dict[str, Any]) -> None:
-    if typed.get("augment") == "model" and typed.get("first_rate", "first_beta" in typed):
+    if "augment" in IGNORED[typed.get("method", Settings.method)]:
+        return
+    if typed.get("augment") == "model" and first_rate(typed) > 0:
         raise UserError(
             "--augment model takes its tokens from the first view, which must then be the true "
             "one. Leave out --first-rate and --first-beta, or choose another --augment."
@@ -145,16 +153,16 @@ def settle(command: str, typed: dict[str, Any], config: Config, search: beam.Sea
     """The settings in force, given the typed flags and the model."""
     check_views(typed)
     preset = typed.get("preset") or (typed["dataset"] if typed.get("dataset") in PRESETS else "")
-    values: dict[str, Any] = {"preset": preset}
+    values: dict[str, Any] = {"preset": preset, "first_rate": first_rate(typed)}
     if command != "train":  # a model that we train starts afresh, with its run's search settings
         values |= {name: getattr(search, name) for name in SEARCH}
+    elif typed["model"] == typed["dataset"] == "demo":
+        values["lr"] = DEMO_LR
     elif config.family == "pegasus":
-        values["lr"] = DEMO_LR if typed["model"] == "demo" else PEGASUS_LR
+        values["lr"] = PEGASUS_LR
     values |= PRESETS.get(preset, {})
     if "epochs" in typed:
         values["steps"] = 0
-    if "first_beta" in typed:
-        values["first_rate"] = 1.0
     values = asdict(Settings(**values | typed))
 
     if ignored := [spelled(name) for name in IGNORED[values["method"]] if name in typed]:

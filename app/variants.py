@@ -56,7 +56,10 @@ def at_rate(augmented: Tensor, true: Tensor, rate: float) -> Tensor:
 
 
 class Variant(nn.Module):
-    """Stands in for the model: it is given the plain method's two views, and runs its own.
+    """Stands in for the model, so that paired_forward need know nothing of the variants.
+
+    paired_forward passes it the true and the masked view. `views` turns those into the variant's
+    two inputs, and `forward` runs them through the real model.
 
     It is a module so that, with several processes, all its passes are one synchronized forward.
     """
@@ -66,8 +69,9 @@ class Variant(nn.Module):
         self.model, self.settings = summarizer.model, settings
         self.mask_id, self.keep = summarizer.mask_id, summarizer.unmasked
         # Control tokens come first in both vocabularies, except for BART's <mask>, which is last.
-        first, end = summarizer.tokenizer.unk_id + 1, self.model.config.vocab_size
-        self.words = first, self.mask_id if self.mask_id >= first else end
+        first_word = summarizer.tokenizer.unk_id + 1
+        end = self.mask_id if self.mask_id >= first_word else self.model.config.vocab_size
+        self.words = (first_word, end)
 
     def views(self, true: Tensor, masked: Tensor) -> Tensor:
         """The two inputs (B, 2, T). The model's own tokens come later, so they stay masked."""

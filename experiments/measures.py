@@ -1,6 +1,6 @@
 """From a recipe's runs to its numbers."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import product
 from statistics import fmean
 
@@ -13,7 +13,7 @@ from app.readers import Prediction
 from app.run import Run
 from app.settings import Settings
 
-from .exposure import remembered
+from .exposure import ACCURACIES, SIMILARITIES, remembered
 from .runner import Flags, Lab, Numbers
 
 BEAMS = [1, 2, 3, 5, 7, 10]
@@ -138,9 +138,9 @@ def exposure(lab: Lab, of: Container[str] | None = None) -> Numbers:
             continue
         summarizer, settings = load(lab.for_search(name, **length))
         rows = remembered(summarizer, pairs, settings)
-        # For each document: the two accuracies, then the two shares of consistent predictions.
-        shares = 100 * np.array([[*x[:, :2].mean(0), *(x[:, 2:] > ALIKE).mean(0)] for x in rows])
-        found[label] = {"shares": shares.mean(0).tolist(), **by_step(rows), **histograms(rows)}
+        right, alike = zip(*(np.hsplit(row, [len(ACCURACIES)]) for row in rows), strict=True)
+        shares = 100 * np.hstack([[x.mean(0) for x in right], [(x > ALIKE).mean(0) for x in alike]])
+        found[label] = {"shares": shares.mean(0).tolist(), **by_step(right), **histograms(alike)}
         if first is None:
             first = shares
         elif len(rows) >= comparison.FEW_ROWS:
@@ -148,14 +148,13 @@ def exposure(lab: Lab, of: Container[str] | None = None) -> Numbers:
     return {"exposure": found}
 
 
-def by_step(rows: list[np.ndarray]) -> Numbers:
+def by_step(right: Sequence[np.ndarray]) -> Numbers:
     """Accuracy at each step that a tenth of the references reach."""
-    steps = [np.array([x[i] for x in rows if len(x) > i]) for i in range(max(map(len, rows)))]
-    accuracy = [100 * step.mean(0) for step in steps if 10 * len(step) >= len(rows)]
-    return dict(zip(("true", "own"), np.array(accuracy).round(2).T.tolist(), strict=False))
+    steps = [np.array([x[i] for x in right if len(x) > i]) for i in range(max(map(len, right)))]
+    accuracy = [100 * step.mean(0) for step in steps if 10 * len(step) >= len(right)]
+    return dict(zip(ACCURACIES, np.array(accuracy).round(2).T.tolist(), strict=True))
 
 
-def histograms(rows: list[np.ndarray]) -> Numbers:
-    similarities = np.concatenate(rows)[:, 2:].clip(-1, 1).T
-    counts = [np.histogram(values, EDGES)[0].tolist() for values in similarities]
-    return dict(zip(("distributions", "outputs"), counts, strict=True))
+def histograms(alike: Sequence[np.ndarray]) -> Numbers:
+    counts = [np.histogram(x, EDGES)[0].tolist() for x in np.concatenate(alike).clip(-1, 1).T]
+    return dict(zip(SIMILARITIES, counts, strict=True))

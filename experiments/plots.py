@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 
 Plot = Callable[["Figure", Numbers], None]
 SCORES = ["rouge1", "rouge2", "rougeL"]
-# Okabe and Ito's colours, which colour-blind readers can tell apart. R-TeaFor's is its own.
-COLOURS = ["#444444", "#56B4E9", "#009E73", "#E69F00", "#0072B2", "#CC79A7"]
-OURS = "#D55E00"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+STYLES = [
+    ("#000000", "-"),
+    ("#56B4E9", "--"),
+    ("#009E73", "--"),
+    ("#E69F00", ":"),
+    ("#0072B2", ":"),
+]
 
 
 def save(plot: Plot, numbers: Numbers, folder: Path) -> None:
@@ -37,8 +42,11 @@ def save(plot: Plot, numbers: Numbers, folder: Path) -> None:
 
 
 def styled(rows: Numbers) -> Iterator[tuple[Any, dict[str, str]]]:
-    for (label, row), colour in zip(rows.items(), cycle(COLOURS)):
-        yield row, {"label": label, "color": OURS if label in ("R-TeaFor", "α = 0.04") else colour}
+    """Dashes keep a curve in sight where another lies on top of it."""
+    for (label, row), (colour, dashes) in zip(rows.items(), cycle(STYLES)):
+        if label in ("R-TeaFor", "α = 0.04"):  # the paper's method looks the same everywhere
+            colour, dashes = "#D55E00", "-."
+        yield row, {"label": label, "color": colour, "linestyle": dashes}
 
 
 def triangles(figure: Figure, numbers: Numbers, what: str) -> None:

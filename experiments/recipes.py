@@ -33,6 +33,7 @@ class Recipe:
     plots: Sequence[Plot] = ()
     seeds: int | None = 1  # how many each row is trained with; None where only one makes sense
     one_seed: Sequence[str] = ()  # rows that get one seed whatever the others get
+    fixed: Sequence[str] = ()  # settings that it relies on, beside those in `runs`
     baselines: dict[str, str] = field(default_factory=dict)  # what a row is compared with
     published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     demo_runs: dict[str, str] | None = None  # where the rows themselves name data and models
@@ -136,6 +137,7 @@ RECIPES = {
         about="α and the size of the beam",
         scale=ABLATION,
         runs={f"α = {alpha}": f"--alpha {alpha}" for alpha in (0.01, 0.02, 0.04, 0.08, 0.16)},
+        fixed=["beam_size"],
         measures=[measures.beams],
         tables=[tables.beams],
         plots=[plots.figure5],
@@ -144,6 +146,7 @@ RECIPES = {
         about="each view's β",
         scale=ABLATION,
         runs=beta_pairs(),
+        fixed=["first_rate", "rate"],
         measures=[measures.rouge],
         tables=[tables.rouge],
         plots=[plots.figure6],

@@ -14,7 +14,7 @@ import torch
 from app import commands, corpus
 from app.console import UserError, note
 from app.readers import Row
-from app.run import Run
+from app.run import OtherRun, Run
 from app.settings import Settings, applicable, spelled
 
 Flags = dict[str, Any]  # as the command line's parser gives them
@@ -28,16 +28,20 @@ def spelled_out(flags: Flags) -> str:
     return shlex.join(words)
 
 
-def command_line(command: str, flags: Flags) -> str:
-    return f"python rteafor.py {command} {spelled_out(flags)}"
+def command_line(flags: Flags) -> str:
+    return f"python rteafor.py train {spelled_out(flags)}"
 
 
 def quietly(command: Callable[..., Run | None], *arguments: Any) -> Run:
     """A command, with its progress but without its printed results."""
     gc.collect()
     torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
-    with redirect_stdout(io.StringIO()):
-        run = command(*arguments)
+    try:
+        with redirect_stdout(io.StringIO()):
+            run = command(*arguments)
+    except OtherRun as error:  # a recipe's --out does not move its runs
+        remedy = "Undo the change, or give the changed data or model a new name."
+        raise UserError(f"{error.cause} {remedy}") from error
     assert run is not None  # there is one process
     return run
 
@@ -56,7 +60,7 @@ class Lab:
         if todo:
             self.rows(**todo[0][1])  # a split that cannot be scored is found before any training
         for number, (label, flags) in enumerate(todo, 1):
-            note(f"\nRun {number} of {len(todo)}: {command_line('train', flags)}")
+            note(f"\nRun {number} of {len(todo)}: {command_line(flags)}")
             run = quietly(commands.train, dict(flags))
             self.runs.setdefault(label, []).append(run)
             self.models.setdefault(label, str(run.folder))
@@ -78,6 +82,5 @@ class Lab:
         return rows
 
     def evaluate(self, model: str, rows: list[Row], **changes: Any) -> Run:
-        flags = self.for_search(model, **changes)
-        note(f"\n{command_line('evaluate', flags)}")
-        return quietly(commands.evaluate, flags, rows)
+        note(f"\nDecoding {model} with {spelled_out(changes)}")
+        return quietly(commands.evaluate, self.for_search(model, **changes), rows)

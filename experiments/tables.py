@@ -25,7 +25,7 @@ def four(scores: dict[str, float]) -> list[str]:
 def rouge(numbers: Numbers) -> str:
     published = numbers["published"]
     table = [["", "seeds", *NAMES.values(), "validation loss", "words"]]
-    table[0].append("the paper's 1 / 2 / L" if published else "")
+    table[0].append("the paper, on its data" if published else "")
     for label, row in numbers["rows"].items():
         loss, words = (fmean(run[k] for run in row["runs"]) for k in ("validation_loss", "words"))
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
@@ -38,10 +38,13 @@ def differences(numbers: Numbers) -> str:
     parts = []
     for label, row in numbers["differences"].items():
         baseline, seeds, found = row["baseline"], row["seeds"], row["intervals"]
-        chance = f"{seeds} seeds" if seeds > 1 else "one seed, so without the chance of training"
+        chance, names = f"{seeds} seeds", [label, baseline]
+        if seeds == 1:  # then it is two models that are compared, and not two methods
+            chance = "one seed: the interval leaves out the variation between seeds"
+            names = [f"this run of {name}" for name in names]
         parts.append(
             f"{label} minus {baseline} ({chance}):\n{comparison.table(found)}\n"
-            + comparison.verdict(found, label, baseline)
+            + comparison.verdict(found, *names)
         )
     return "\n\n".join(parts)
 
@@ -76,7 +79,13 @@ def lengths(numbers: Numbers) -> str:
 
 def exposure(numbers: Numbers) -> str:
     table = [
-        ["% of tokens", "right after", "right after", "distributions", "decoder outputs"],
+        [
+            "% of a summary's tokens",
+            "right after",
+            "right after",
+            "distributions",
+            "decoder outputs",
+        ],
         ["", "the true prefix", "its own prefix", *[f"with cosine > {ALIKE}"] * 2],
     ]
     first = next(iter(numbers["exposure"]))
@@ -84,5 +93,5 @@ def exposure(numbers: Numbers) -> str:
         table.append([label, *(f"{share:.1f}" for share in row["shares"])])
         if "bounds" in row:
             cells = [f"{low:+.1f} to {high:+.1f}" for low, high in row["bounds"]]
-            table.append([f"  minus {first}, 95%", *cells])
-    return aligned(table) + "\nEach model is one seed's, so the intervals cover only the documents."
+            table.append([f"  minus {first} (95%, one seed)", *cells])
+    return aligned(table)

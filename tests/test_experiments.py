@@ -76,7 +76,7 @@ def test_table_1_lists_the_papers_own_settings(experiment, hf_folders):
 
 def test_finished_work_is_shared_and_never_done_again(experiment, command, monkeypatch):
     first = experiment("compare", "--demo", *BRIEF, "--seeds", 1).out
-    assert "cannot tell R-TeaFor and teacher forcing apart" in first
+    assert "cannot tell this run of R-TeaFor and this run of teacher forcing apart" in first
     assert first.count("reference:") == first.count("R-TeaFor:") == 3
     for work in "Training", "decode":
         monkeypatch.setattr(commands, work, None)
@@ -119,6 +119,14 @@ def test_lengths_are_searched_on_held_out_validation_rows_alone(experiment, trai
     assert f"split: --min-len {tried[0]['flags']['min_len']} --max-len" in out
 
 
+def test_edited_data_gets_a_remedy_that_works(experiment, train_flags, tmp_path):
+    flags = "compare", *train_flags, "--seeds", 1, "--dataset"
+    experiment(*flags, tiny.write_jsonl(tmp_path / "a.jsonl", list(map(tiny.record, range(30)))))
+    edited = tiny.write_jsonl(tmp_path / "a.jsonl", list(map(tiny.record, range(31))))
+    assert "a new name" in experiment(*flags, edited, fails=True).message
+    experiment(*flags, edited.rename(tmp_path / "b.jsonl"))
+
+
 def test_figure_4_takes_any_trained_models(experiment, hf_folders, pairs_folder):
     names = [str(folder) for folder in hf_folders.values()]
     experiment("figure4", "--dataset", pairs_folder, "--trained", *names, "--out", "out")
@@ -150,8 +158,8 @@ def test_the_exposure_figures_equal_whole_forward_passes(hf_folder):
 
 
 def test_accuracy_counts_only_the_references_that_reach_a_step():
-    rows = [np.array([[1, 1, 1, 1]])] * 16 + [np.array([[0, 0, 1, 1], [1, 0, 1, 1]])] * 3
-    rows.append(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [1, 1, 1, 1]]))  # too few reach its last
+    rows = [np.array([[1, 1]])] * 16 + [np.array([[0, 0], [1, 0]])] * 3
+    rows.append(np.array([[0, 0], [1, 1], [1, 1]]))  # too few reach its last step
     assert measures.by_step(rows) == {"true": [80, 100], "own": [80, 25]}
 
 
@@ -167,6 +175,13 @@ def test_accuracy_counts_only_the_references_that_reach_a_step():
         ("table2 --demo --first-rate 1", "must then be the true one"),
         ("lengths --demo --trained .", "is not a model"),
         ("lengths --demo --split test", "sets --split itself"),
+        ("figure2 --demo --method pairwise", "sets --method itself"),
+        ("figure5 --demo --beam-size 2", "sets --beam-size itself"),
+        ("figure6 --demo --first-rate 0", "sets --first-rate itself"),
+        ("figure4 --demo --trained x --steps 5", "Leave out --steps"),
+        ("figure4 --demo --trained x --list", "Leave out --list"),
+        ("compare --demo --seedz 2", "try --seed or --seeds"),
+        ("compare --demo --out .", "has a report.txt already"),
         ("figure3 --demo --seeds 2", "one seed"),
         ("table2 --demo --trained x", "goes with figure3, figure4, lengths"),
         ("table2 --redraw --out absent", "without --redraw"),
@@ -176,6 +191,7 @@ def test_accuracy_counts_only_the_references_that_reach_a_step():
     ],
 )
 def test_mistakes_are_named_before_any_run(experiment, tmp_path, words, message):
+    (tmp_path / "report.txt").write_text("A user's notes.")
     for name, version in {"taken": 1, "newer": 2}.items():
         (tmp_path / name).mkdir()
         record = {"format_version": version, "recipe": "figure2"}

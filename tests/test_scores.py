@@ -53,6 +53,7 @@ def test_two_text_files_score_as_one_predictions_file(command, tmp_path):
         (["two.txt"], "two text files"),
         (["pairs.jsonl"], "line 1 lacks a prediction"),
         (["pairs.jsonl", "one.txt"], "pairs.jsonl is JSON Lines"),
+        (["."], "Name a run that has finished"),
         (["absent.txt", "one.txt"], "Cannot read absent.txt"),
         (["empty.txt", "empty.txt"], "nothing to score"),
     ],

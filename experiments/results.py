@@ -1,0 +1,58 @@
+"""A recipe's folder: its numbers, and the report and plots that are made from them alone."""
+
+import json
+from pathlib import Path
+
+from app.console import UserError, one_line
+from app.run import check_version, reading
+from app.storage import staged
+
+from . import plots
+from .recipes import RECIPES
+from .runner import Numbers
+
+FORMAT_VERSION = 1  # of results.json and scores.jsonl
+
+
+class Results:
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.recipe, self.folder = name, RECIPES[name], folder.expanduser()
+        self.numbers = self.folder / "results.json"
+        self.drawn = ["report.txt", *(f"{plot.__name__}.png" for plot in self.recipe.plots)]
+
+    def read(self) -> Numbers:
+        if not self.numbers.exists():
+            raise UserError(f"There is no {self.numbers}. Run the recipe without --redraw.")
+        with reading(self.numbers, remedy="Move it away, or name another --out"):
+            numbers = json.loads(self.numbers.read_bytes())
+            check_version(numbers, self.numbers, FORMAT_VERSION)
+            if (other := numbers["recipe"]) != self.name:
+                raise UserError(f"{self.folder} holds the results of {other}. Name another --out.")
+        return numbers
+
+    def check_writable(self) -> None:
+        """Before the runs, not after them. Only this recipe's own files may be replaced."""
+        if self.numbers.exists():
+            self.read()
+        elif taken := [f for f in (*self.drawn, "scores.jsonl") if (self.folder / f).exists()]:
+            raise UserError(f"{self.folder} has a {taken[0]} already. Name another --out.")
+        with staged(self.folder):
+            pass
+
+    def save(self, numbers: Numbers) -> None:
+        numbers = {"format_version": FORMAT_VERSION, "recipe": self.name, **numbers}
+        with staged(self.folder) as stage:
+            if articles := numbers.pop("articles", None):
+                lines = [json.dumps(line, separators=(",", ":")) + "\n" for line in articles]
+                (stage / "scores.jsonl").write_text("".join(lines))
+            (stage / self.numbers.name).write_text(json.dumps(numbers, indent=1) + "\n")
+
+    def show(self) -> None:
+        numbers = self.read()
+        heading = f"{numbers['title']}\n{one_line(numbers['flags'])}".strip()
+        report = "\n\n".join([heading, *(table(numbers) for table in self.recipe.tables)])
+        with staged(self.folder) as stage:
+            (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
+            for plot in self.recipe.plots:
+                plots.save(plot, numbers, stage)
+        print(f"{report}\n\nSaved in {self.folder}: {', '.join([self.numbers.name, *self.drawn])}")

@@ -1,7 +1,7 @@
 """What each of the paper's experiments trains, measures and shows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations_with_replacement, product
 
@@ -58,6 +58,15 @@ def beta_pairs() -> dict[str, str]:
     }
 
 
+FIGURE_3 = Recipe(
+    about="how alike are the predictions after true and after self-generated prefixes?",
+    scale=ABLATION,
+    runs=FOUR,
+    seeds=None,
+    measures=[measures.exposure],
+    tables=[tables.exposure],
+    plots=[plots.figure3],
+)
 RECIPES = {
     "compare": Recipe(
         about="does R-TeaFor help on this --dataset?",
@@ -115,23 +124,9 @@ RECIPES = {
         tables=[tables.rouge],
         plots=[plots.figure2],
     ),
-    "figure3": Recipe(
-        about="how alike are the predictions after true and after self-generated prefixes?",
-        scale=ABLATION,
-        runs=FOUR,
-        seeds=None,
-        measures=[measures.exposure],
-        tables=[tables.exposure],
-        plots=[plots.figure3],
-    ),
-    "figure4": Recipe(
-        about="accuracy at each step, after true and after self-generated prefixes",
-        scale=ABLATION,
-        runs=FOUR,
-        seeds=None,
-        measures=[measures.exposure],
-        tables=[tables.exposure],
-        plots=[plots.figure4],
+    "figure3": FIGURE_3,
+    "figure4": replace(
+        FIGURE_3, about="accuracy at each step, after either prefix", plots=[plots.figure4]
     ),
     "figure5": Recipe(
         about="α and the size of the beam",

@@ -32,6 +32,7 @@ def parser() -> cli.Parser:
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
     cli.add_settings(parser, "train")
+    add("--method", default=argparse.SUPPRESS, help=argparse.SUPPRESS)  # read, to be refused
     add("--out", help="the folder for the numbers and plots (default: one under runs/)")
     return parser
 

@@ -49,7 +49,8 @@ class Results:
 
     def show(self) -> None:
         numbers = self.read()
-        heading = f"{numbers['title']}\n{one_line(numbers['flags'])}".strip()
+        lines = f"{self.name}: {self.recipe.about}", numbers["title"], one_line(numbers["flags"])
+        heading = "\n".join(filter(None, lines))
         report = "\n\n".join([heading, *(table(numbers) for table in self.recipe.tables)])
         with staged(self.folder) as stage:
             (stage / "report.txt").write_text(report + "\n", encoding="utf-8")

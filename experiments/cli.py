@@ -63,6 +63,8 @@ def common_flags(recipe: Recipe, typed: Flags) -> Flags:
         raise UserError(f"With --trained nothing is trained. Leave out {spelled(unused[0])}.")
 
     flags = parsed("--dataset demo" if flags.get("dataset") == "demo" else recipe.scale) | flags
+    if typed["trained"]:
+        flags.pop("model", None)
     if "steps" in flags:
         flags.pop("epochs", None)
     return flags

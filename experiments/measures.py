@@ -139,12 +139,13 @@ def exposure(lab: Lab, of: Container[str] | None = None) -> Numbers:
         summarizer, settings = load(lab.for_search(name, **length))
         rows = remembered(summarizer, pairs, settings)
         right, alike = zip(*(np.hsplit(row, [len(ACCURACIES)]) for row in rows), strict=True)
-        shares = 100 * np.hstack([[x.mean(0) for x in right], [(x > ALIKE).mean(0) for x in alike]])
-        found[label] = {"shares": shares.mean(0).tolist(), **by_step(right), **histograms(alike)}
+        # For each document: its four metrics, and the shares of its predictions that are alike.
+        means = 100 * np.hstack([[x.mean(0) for x in rows], [(x > ALIKE).mean(0) for x in alike]])
+        found[label] = {"means": means.mean(0).tolist(), **by_step(right), **histograms(alike)}
         if first is None:
-            first = shares
+            first = means
         elif len(rows) >= comparison.FEW_ROWS:
-            found[label]["bounds"] = comparison.bounds((shares - first)[None]).T.tolist()
+            found[label]["bounds"] = comparison.bounds((means - first)[None]).T.tolist()
     return {"exposure": found}
 
 

@@ -77,7 +77,9 @@ def figure3(figure: Figure, numbers: Numbers) -> None:
             axes.stairs(shares[lowest:], EDGES[lowest:], baseline=None, linewidth=1.5, **style)
         axes.axvline(ALIKE, color="#bbbbbb", linestyle=":")
         axes.set(title=title, xlabel="cosine similarity: true against self-generated prefix")
-        axes.set(ylabel="% of tokens", ylim=(0, None))
+    figure.axes[0].set(ylabel="% of tokens (log scale)", yscale="log")
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[1].set(ylabel="% of tokens", ylim=(0, None))
     figure.axes[0].legend(loc="upper center")
 
 

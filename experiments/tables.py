@@ -7,6 +7,7 @@ from app import comparison
 from app.console import one_line
 from app.scores import NAMES
 
+from .exposure import SIMILARITIES
 from .measures import ALIKE
 from .runner import Numbers, spelled_out
 
@@ -79,19 +80,12 @@ def lengths(numbers: Numbers) -> str:
 
 def exposure(numbers: Numbers) -> str:
     table = [
-        [
-            "% of a summary's tokens",
-            "right after",
-            "right after",
-            "distributions",
-            "decoder outputs",
-        ],
-        ["", "the true prefix", "its own prefix", *[f"with cosine > {ALIKE}"] * 2],
+        ["one seed each", *["% right,"] * 2, *["100 × cosine,"] * 2, *[f"% above {ALIKE},"] * 2],
+        ["", "true prefix", "own prefix", *SIMILARITIES * 2],
     ]
-    first = next(iter(numbers["exposure"]))
     for label, row in numbers["exposure"].items():
-        table.append([label, *(f"{share:.1f}" for share in row["shares"])])
+        table.append([label, *(f"{mean:.1f}" for mean in row["means"])])
         if "bounds" in row:
             cells = [f"{low:+.1f} to {high:+.1f}" for low, high in row["bounds"]]
-            table.append([f"  minus {first} (95%, one seed)", *cells])
+            table.append(["  minus the first, 95%", *cells])
     return aligned(table)

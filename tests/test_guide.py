@@ -3,8 +3,8 @@
 import re
 
 import numpy as np
+import pages
 import pytest
-import tiny
 import torch
 
 import data
@@ -12,13 +12,7 @@ from app import models
 from beam import block_repeats
 from rteafor import rteafor_loss
 
-GUIDE = (tiny.ROOT / "docs/method.md").read_text(encoding="utf-8")
-
-
-def table(header):
-    """The body of the table whose first line begins so, as rows of plain cells."""
-    lines = GUIDE[GUIDE.index(header) :].partition("\n\n")[0].splitlines()[2:]
-    return [[cell.strip(" `*") for cell in line.split("|")[1:-1]] for line in lines]
+GUIDE = pages.read("docs/method.md")
 
 
 def stated(pattern):
@@ -26,7 +20,7 @@ def stated(pattern):
 
 
 def test_the_equations_follow_from_the_table():
-    *rows, means = table("| True input")
+    *rows, means = pages.table(GUIDE, "| True input")
     p, q, *columns = np.array([row[3:] for row in rows], dtype=float).T
     assert np.stack([p, q]) == pytest.approx(np.exp(-np.stack(columns[:2])), abs=0.005)
     true, masked, kl = map(float, means[5:])
@@ -43,7 +37,7 @@ def test_the_trigram_example():
     words = re.search(r"a beam holds:\n\n(.*)", GUIDE)[1].split()
     log_probs = torch.zeros(1, 1, len(words))
     block_repeats(log_probs, torch.tensor([[[words.index(word) for word in words]]]), 3)
-    rows = table("| Trigram")
+    rows = pages.table(GUIDE, "| Trigram")
     assert [row[0].split() for row in rows] == [words[i : i + 3] for i in range(len(words) - 2)]
     banned = {word for word, score in zip(words, log_probs[0, 0], strict=True) if score < 0}
     assert banned == {row[2] for row in rows if row[1] == "yes"} == {"bridge", "mill"}
@@ -61,7 +55,7 @@ def test_the_table_is_what_bart_base_gives(bart_base):
     batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, 1000)
     pair = re.search(r"Document: `(.*)`\n- Summary: `(.*)`", GUIDE).groups()
     source, mask, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)
-    *rows, _ = table("| True input")
+    *rows, _ = pages.table(GUIDE, "| True input")
     hidden = torch.tensor([row[1] == "<mask>" for row in rows])
     masked = true.masked_fill(hidden, tokenizer.mask_id)
     for column, ids in enumerate([true, masked, labels]):
@@ -92,7 +86,7 @@ def test_the_cost_of_a_second_view(bart_base):
     target = counted("decoder" + matrices) - memorized + counted("head.weight")
     millions = stated(r"meets (\d+) million weights and a summary token (\d+)")
     assert millions == [round(source / 1e6), round(target / 1e6)]
-    for _, encoder, decoder, billions, ratio in table("| | Encoder passes"):
+    for _, encoder, decoder, billions, ratio in pages.table(GUIDE, "| | Encoder passes"):
         work = int(encoder) * 512 * source + int(decoder) * 64 * target
         assert billions == f"{work / 1e9:.1f}"
         assert ratio == f"{work / (512 * source + 64 * target):.2f}"

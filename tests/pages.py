@@ -1,11 +1,12 @@
 """Reads the docs, so that tests check the very figures that they print."""
 
 import re
-from pathlib import Path
+
+import tiny
 
 
 def read(name):
-    return (Path(__file__).parent.parent / name).read_text(encoding="utf-8")
+    return (tiny.ROOT / name).read_text(encoding="utf-8")
 
 
 def table(page, header):

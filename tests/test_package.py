@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 
+import pages
 import pytest
 import tiny
 import torch
@@ -55,7 +56,7 @@ def test_a_file_can_be_lifted_out_alone(name):
 
 
 def test_the_readmes_example_trains_a_hugging_face_model(hf_folders):
-    readme = (tiny.ROOT / "README.md").read_text(encoding="utf-8")
+    readme = pages.read("README.md")
     [example] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     names = {}
     torch.manual_seed(0)

@@ -1,8 +1,8 @@
 """From text to token ids, and from token ids to the batches of training and search.
 
-                the summary "a b" as labels     and as the decoder's input, its prefix
-    BART        <s> a b </s>                    </s> <s> a b
-    PEGASUS     a b </s>                        <pad> a b
+                the summary "a b"     the decoder's input, its prefix     the labels
+    BART        <s> a b </s>          </s> <s> a b                        -100 a b </s>
+    PEGASUS     a b </s>              <pad> a b                           a b </s>
 
 Padding is wasted work, so a batch is made of documents of similar length.
 
@@ -137,9 +137,9 @@ class Batch(NamedTuple):
 
     source: Tensor  # (B, S)
     source_mask: Tensor  # (B, S), false at padding
-    prefix: Tensor  # (B, T), the labels moved one place right, behind the start token
-    labels: Tensor  # (B, T), -100 at padding
-    weight: float  # its share of the update's target tokens, so that every token counts the same
+    prefix: Tensor  # (B, T), the summary moved one place right, behind the start token
+    labels: Tensor  # (B, T), the summary, with -100 wherever nothing is to be predicted
+    weight: float  # its share of the update's labels, so that every token counts the same
 
     def to(self, device: torch.device) -> Batch:
         def send(x: Tensor) -> Tensor:
@@ -201,8 +201,15 @@ class Batcher:
         source = pad([example.source.ids for example in examples], pad_id)
         targets = [example.target.ids for example in examples]
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
-        weight = weight_per_token * sum(map(len, targets))
-        return Batch(source, source != pad_id, prefix, pad(targets, -100), weight)
+        labels = pad(targets, -100)
+        # BART's <s> is given, never predicted. bart-large has the same logits after "</s>" as
+        # after "</s> <s>", so asking it for <s> and then for a word teaches it "<s> <s> <s>".
+        labels[:, : len(self.tokenizer.bos)] = -100
+        weight = weight_per_token * self.count_labels(examples)
+        return Batch(source, source != pad_id, prefix, labels, weight)
+
+    def count_labels(self, examples: list[Example]) -> int:
+        return sum(len(example.target.ids) - len(self.tokenizer.bos) for example in examples)
 
     def fits(self, examples: list[Example]) -> bool:
         S = max(len(example.source.ids) for example in examples)
@@ -221,8 +228,8 @@ class Batcher:
         if not groups:  # the other processes still expect a gradient from this one
             return [self.collate(examples[-1:], weight_per_token=0)]
         # The processes' gradients are averaged, so each weighs its tokens world_size times over.
-        tokens = sum(len(example.target.ids) for example in examples)
-        return [self.collate(group, self.world_size / tokens) for group in groups]
+        weight_per_token = self.world_size / self.count_labels(examples)
+        return [self.collate(group, weight_per_token) for group in groups]
 
     def updates(
         self, pairs: Sequence[tuple[str, str]], size: int, seed: int, steps: range

@@ -31,7 +31,7 @@ METRICS = ACCURACIES + SIMILARITIES
 
 @torch.inference_mode()
 def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
-    """The METRICS (B, T, 4) at each step. The first `given` labels are forced on both rows.
+    """The METRICS (B, T, 4) at each step. The first `given` tokens are forced on both rows.
 
     Row 0 of each document is fed the reference, and row 1 its own likeliest token.
     """
@@ -48,7 +48,7 @@ def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
             metrics.append(torch.stack([*right.T, *alike], dim=-1))
 
             logits[..., model.config.eos_id] = -torch.inf  # it must go on as long as the reference
-            own = label if step < given else logits[:, 1].argmax(-1)
+            own = batch.prefix[:, step + 1] if step < given else logits[:, 1].argmax(-1)
     return torch.stack(metrics, dim=1)
 
 

@@ -6,11 +6,13 @@ from math import ceil
 import numpy as np
 import pytest
 import tiny
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import data
 from app import models
+from rteafor import rteafor_loss
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +47,30 @@ def test_pegasus_shifts_its_pieces_and_keeps_a_summarys_newlines(pegasus):
 
 
 @pytest.mark.parametrize(
-    ("family", "labels", "prefix"),
-    [("bart", [0, 7, 8, 2], [2, 0, 7, 8]), ("pegasus", [7, 8, 1], [0, 7, 8])],
+    ("family", "summary", "labels", "prefix"),
+    [
+        ("bart", [0, 7, 8, 2], [-100, 7, 8, 2], [2, 0, 7, 8]),
+        ("pegasus", [7, 8, 1], [7, 8, 1], [0, 7, 8]),
+    ],
 )
-def test_the_prefix_is_the_labels_behind_the_start_token(request, family, labels, prefix):
-    text = data.Encoded(labels, truncated=False)
+def test_the_prefix_and_the_labels_of_a_summary(request, family, summary, labels, prefix):
+    text = data.Encoded(summary, truncated=False)
     batch = tiny.batcher(request.getfixturevalue(family)).collate([data.Example(text, text)], 1)
     assert (batch.labels.tolist(), batch.prefix.tolist()) == ([labels], [prefix])
-    assert batch.weight == len(labels)  # PEGASUS's first position counts, though its input is pad
+    assert batch.weight == 3  # <s> does not count. PEGASUS's first word does, after its <pad>
+
+
+def test_a_model_that_cannot_tell_its_first_two_positions_apart_learns_the_first_word(bart):
+    """As bart-large cannot. Were <s> a label, it would have to split its bet with that word."""
+    [batch] = tiny.micro_batches(bart, rows=1, max_tokens=1000)
+    table = torch.zeros(batch.labels.size(1) - 1, bart.model.config.vocab_size, requires_grad=True)
+    optimizer = torch.optim.Adam([table], lr=0.5)
+    for _ in range(50):
+        logits = torch.cat([table[:1], table])[None]
+        optimizer.zero_grad()
+        rteafor_loss(logits, logits, batch.labels, label_smoothing=0).loss.backward()
+        optimizer.step()
+    assert table[0].softmax(-1)[batch.labels[0, 1]] > 0.99
 
 
 words = st.sampled_from(["The ", "bridge", " ", " " * 300, "\n", "é", "strengthened " * 30, "."])

@@ -56,14 +56,14 @@ def test_the_table_is_what_bart_base_gives(bart_base):
     pair = re.search(r"Document: `(.*)`\n- Summary: `(.*)`", GUIDE).groups()
     source, mask, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)
     *rows, _ = pages.table(GUIDE, "| True input")
-    hidden = torch.tensor([row[1] == "<mask>" for row in rows])
+    hidden = torch.tensor([False] + [row[1] == "<mask>" for row in rows])  # </s> has no label
     masked = true.masked_fill(hidden, tokenizer.mask_id)
     for column, ids in enumerate([true, masked, labels]):
-        spelled = [tokenizer.bpe.id_to_token(i).lstrip("Ġ") for i in ids[0].tolist()]
+        spelled = [tokenizer.bpe.id_to_token(i).lstrip("Ġ") for i in ids[0, 1:].tolist()]
         assert spelled == [row[column] for row in rows]
 
     logits = model(source, mask, torch.stack([true, masked], dim=1)).unbind(1)
-    for i, row in enumerate(rows):
+    for i, row in enumerate(rows, 1):
         views, label = [view[:, [i]] for view in logits], labels[:, [i]]
         costs = [-view.log_softmax(-1)[0, 0, label].item() for view in views]
         expected = list(map(float, row[3:]))

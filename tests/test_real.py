@@ -73,7 +73,7 @@ def test_bart_base_logits():
     batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, max_tokens=10_000)
     batch = batcher.collate([batcher.example(*pair) for pair in SENTENCES], 1)
     hf = transformers.AutoModelForSeq2SeqLM.from_pretrained(BASE)
-    expected = hf(batch.source, batch.source_mask.long(), labels=batch.labels).logits
+    expected = hf(batch.source, batch.source_mask.long(), batch.prefix).logits
     logits = model(batch.source, batch.source_mask, batch.prefix[:, None])[:, 0]
     assert (logits - expected)[batch.labels != -100].abs().max() < 1e-4
 

@@ -37,7 +37,18 @@ def test_fixed_token_ids():
     assert data.encode(tokenizer, EXPECTED["text"], 64).ids == EXPECTED["bart"]["source"]
 
 
-def test_a_stored_run_is_found_and_continued(command, tmp_path):
+def test_a_stored_run_is_found_and_continued(command, tmp_path, monkeypatch):
+    """Under the labels of its day, which had <s> among them, it ends as it would have then."""
+    collate = data.Batcher.collate
+
+    def with_bos(self, examples, weight_per_token):
+        batch = collate(self, examples, weight_per_token)
+        batch.labels[:, 0] = batch.prefix[:, 1]
+        return batch
+
+    monkeypatch.setattr(data.Batcher, "collate", with_bos)
+    count = lambda _, examples: sum(len(example.target.ids) for example in examples)  # noqa: E731
+    monkeypatch.setattr(data.Batcher, "count_labels", count)
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     [run] = (tmp_path / "runs").iterdir()
     before = tiny.read_jsonl(run / "log.jsonl")

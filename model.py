@@ -54,33 +54,19 @@ class Config:
     start_id: int  # the decoder's first input
 
 
-def dropout(x: Tensor, p: float) -> Tensor:
-    """F.dropout, except that a CPU cuts its mask from raw random bits, which is much faster."""
-    if p == 0 or not x.is_cpu:
-        return F.dropout(x, p)
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed governs it
-    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]  # 16 bits each
-    kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
-    return (x * kept).div_(1 - p)
-
-
 class Memory(NamedTuple):
     """What an attention layer reads: N sequences of L positions."""
 
     keys: Tensor  # (N, H, L, d)
     values: Tensor  # (N, H, L, d)
-    mask: Tensor  # true where a query may look; it broadcasts to (N, H, queries, L)
+    mask: Tensor | None  # where a query may look: true, or a score of 0 and not -inf. None: causal
 
 
 def attend(queries: Tensor, memory: Memory, p: float) -> Tensor:
     """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
-    keys, values, mask = memory
-    if p == 0 or not queries.is_cpu:
-        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout_p=p)
-    # The CPU has no fused kernel with dropout, so here is the same thing written out.
-    scores = (queries * queries.size(-1) ** -0.5) @ keys.mT  # (N, H, queries, L)
-    scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)
-    return dropout(scores.softmax(-1), p) @ values
+    if p > 0 and queries.is_cpu:
+        return _attend_on_cpu(queries, memory, p)
+    return F.scaled_dot_product_attention(queries, *memory, p, is_causal=memory.mask is None)
 
 
 class Attention(nn.Module):
@@ -95,7 +81,7 @@ class Attention(nn.Module):
     def split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.config.heads, -1)).transpose(1, 2)  # (N, L, D) -> (N, H, L, d)
 
-    def memorize(self, x: Tensor, mask: Tensor) -> Memory:
+    def memorize(self, x: Tensor, mask: Tensor | None) -> Memory:
         return Memory(self.split_heads(self.key(x)), self.split_heads(self.value(x)), mask)
 
     def forward(self, x: Tensor, memory: Memory) -> Tensor:
@@ -134,11 +120,12 @@ class Layer(nn.Module):
     def forward(
         self,
         x: Tensor,
-        mask: Tensor,
+        mask: Tensor | None,
         source: Memory | None = None,
         add_past: Callable[[Memory], Memory] | None = None,  # in search, adds the earlier steps
     ) -> Tensor:
         def attend_to_self(x: Tensor) -> Tensor:
+            x = _cast_once(x)
             memory = self.self_attention.memorize(x, mask)
             return self.self_attention(x, add_past(memory) if add_past else memory)
 
@@ -195,20 +182,19 @@ class Transformer(nn.Module):
 
     def encode(self, source: Tensor, source_mask: Tensor) -> list[Memory]:
         """Read documents (B, S) into the keys and values that each decoder layer will attend to."""
-        mask = source_mask[:, None, None]  # (B, 1, 1, S)
         x = self.encoder.enter(self.embed(source))  # (B, S, D)
+        mask = _cast_once(source_mask[:, None, None].to(x.dtype).log())  # 0, or -inf at padding
         for layer in self.encoder.layers:
             x = layer(x, mask)
-        x = self.encoder.leave(x)
+        x = _cast_once(self.encoder.leave(x))
         return [layer.cross_attention.memorize(x, mask) for layer in self.decoder.layers]
 
     def decode(self, sources: list[Memory], prefixes: Tensor) -> Tensor:
         """Logits (B, G, T, V) for the token after each position of prefixes (B, G, T)."""
         B, G, T = prefixes.shape
-        causal = prefixes.new_ones(1, 1, T, T, dtype=torch.bool).tril()
         x = self.decoder.enter(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
         for layer, memory in zip(self.decoder.layers, sources, strict=True):
-            x = layer(x, causal, memory)
+            x = layer(x, mask=None, source=memory)
         return self.head(self.decoder.leave(x)).unflatten(0, (B, G))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
@@ -314,3 +300,32 @@ class Cache:
         self.visible = compact(self.visible)
         self.source, self.source_mask = compact(self.source), compact(self.source_mask)
         return compact(torch.arange(len(wanted), device=self.past.device))
+
+
+# ---- Speed. These compute what torch would, and a first reading can skip them. -------------------
+
+
+def _cast_once(x: Tensor) -> Tensor:
+    """In mixed precision each product casts its input. This does it for all that will read x."""
+    kind = x.device.type
+    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """F.dropout, except that a CPU cuts its mask from raw random bits, which is much faster."""
+    if p == 0 or not x.is_cpu:
+        return F.dropout(x, p)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed governs it
+    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]  # 16 bits each
+    kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
+    return (x * kept).div_(1 - p)
+
+
+def _attend_on_cpu(queries: Tensor, memory: Memory, p: float) -> Tensor:
+    """The CPU has no fused attention with dropout, so here it is written out, with our dropout."""
+    keys, values, mask = memory
+    scores = (queries * queries.size(-1) ** -0.5) @ keys.mT  # (N, H, queries, L)
+    if mask is None:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    scores += mask if mask.is_floating_point() else mask.log()
+    return dropout(scores.softmax(-1), p) @ values

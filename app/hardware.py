@@ -1,11 +1,11 @@
 """The device, its precision, and how much work fits in its memory."""
 
+import ctypes
 import os
 import platform
 from dataclasses import replace
 
 import torch
-from torch import nn
 
 from .console import UserError, cause, note
 from .core import Config, Transformer
@@ -98,7 +98,7 @@ def fit(settings: Settings, model: Transformer, device: torch.device) -> Setting
         tokens = token_budget(model, DTYPES[precision], free)
         documents = min(128, documents_that_fit(model.config, settings, free // 2))
     else:
-        tokens = 2048
+        tokens = 2048 if model.config.width < 1024 else 1024
         documents = min(32, documents_that_fit(model.config, settings, 4 * 2**30))
     return replace(
         settings,
@@ -107,21 +107,19 @@ def fit(settings: Settings, model: Transformer, device: torch.device) -> Setting
     )
 
 
-class OneDNNLinear(nn.Linear):
-    """For the few rows of a search step, oneDNN's float32 product beats torch's default."""
+def release_memory() -> None:
+    """Hand the heap's free pages back to the system.
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+    Every batch has another shape, so the holes that one leaves in glibc's heap seldom suit the
+    next, and a run on a CPU would grow by gigabytes.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def ready_for_search(model: Transformer, settings: Settings) -> None:
     """Move the model to the device and precision in force. It can no longer be trained."""
     model.to(torch.device(settings.device), DTYPES[settings.precision]).eval()
-    on_x86 = settings.device == "cpu" and torch.cpu.get_capabilities().get("avx2")
-    if on_x86 and settings.precision == "fp32" and torch.backends.mkldnn.is_available():
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = OneDNNLinear
 
 
 def describe(device: torch.device) -> str:

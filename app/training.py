@@ -15,7 +15,7 @@ from . import processes, variants
 from .console import UserError, note, one_line, progress
 from .core import beam, data, rteafor
 from .corpus import Pairs
-from .hardware import DTYPES
+from .hardware import DTYPES, release_memory
 from .models import Summarizer
 from .run import Run
 from .settings import Settings
@@ -129,6 +129,7 @@ class Training:
                 self.check_gradient(figures["grad_norm"])
                 bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
                 bar.update()
+                release_memory()
                 due = self.step % s.save_every == 0 or self.step == s.steps
                 if due:
                     figures["validation_loss"] = self.validate(validation, run)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 import beam
 import data
@@ -18,7 +17,7 @@ import rteafor
 from app import hardware
 from app.settings import SEARCH, Settings
 from convert_weights import SEARCH_NAMES, config_from_hf, model_from_hf
-from model import Transformer
+from model import Transformer, dropout
 
 from .workload import Workload
 
@@ -31,12 +30,14 @@ def defaults(work: Workload, model: Transformer) -> Settings:
     return hardware.fit(settings, model, torch.device(work.device))
 
 
-def load_hf(work: Workload, dtype: torch.dtype) -> Any:
+def load_hf(work: Workload, dtype: torch.dtype, attention: str = "sdpa") -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(work.folder, dtype=dtype)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        work.folder, dtype=dtype, attn_implementation=attention
+    )
     return model.to(work.device)
 
 
@@ -55,12 +56,15 @@ def training(
         if max_tokens:
             return batcher.micro_batches(examples)
         examples = sorted(examples, key=lambda example: -len(example.source.ids))
-        weight = 1 / sum(len(example.target.ids) for example in examples)
+        weight = 1 / batcher.count_labels(examples)
         return [batcher.collate(examples[i:][:size], weight) for i in range(0, len(examples), size)]
 
     def job(size: int) -> None:
         updates = [data.Update(1, 0, examples, cut(examples, size)) for examples in work.updates]
-        list(rteafor.train(model, method, updates, optimizer, lambda _: 1e-6, scaler, work.dtype))
+        for _ in rteafor.train(
+            model, method, updates, optimizer, lambda _: 1e-6, scaler, work.dtype
+        ):
+            hardware.release_memory()
 
     return job
 
@@ -76,24 +80,30 @@ def our_training(work: Workload, paired: bool) -> Job:
     if paired:
         method = partial(rteafor.paired_forward, alpha=0.04, label_smoothing=0.1, **masking(work))
     model.to(work.device)
-    trained = torch.compile(model, dynamic=True) if work.compile else model
-    return training(work, trained, method, max_tokens)
+    compiled: Any = torch.compile(method, dynamic=True) if work.compile else method
+    return training(work, model, compiled, max_tokens)
 
 
-def hf_training(work: Workload, shared: bool) -> Job:
+def hf_training(work: Workload, shared: bool, our_dropout: bool = False) -> Job:
+    """Both views go through HF's model in one call, as R-Drop does it."""
+
     def method(model: Any, batch: data.Batch) -> rteafor.Loss:
-        inputs = {"input_ids": batch.source, "attention_mask": batch.source_mask}
+        inputs: dict[str, Any] = {"input_ids": batch.source.repeat(2, 1)}
         if shared:
-            encoded = model.get_encoder()(**inputs)
-            inputs = {"encoder_outputs": encoded, "attention_mask": batch.source_mask}
-        views = batch.prefix, rteafor.mask_tokens(batch.prefix, **masking(work))
-        clean, masked = (
-            model(**inputs, decoder_input_ids=v, use_cache=False).logits for v in views
-        )
+            encoded = model.get_encoder()(batch.source, batch.source_mask).last_hidden_state
+            inputs = {"encoder_outputs": (encoded.repeat(2, 1, 1),)}
+        views = torch.cat([batch.prefix, rteafor.mask_tokens(batch.prefix, **masking(work))])
+        mask = batch.source_mask.repeat(2, 1)
+        out = model(**inputs, attention_mask=mask, decoder_input_ids=views, use_cache=False)
+        clean, masked = out.logits.chunk(2)
         return rteafor.rteafor_loss(clean, masked, batch.labels)
 
-    hf: nn.Module = load_hf(work, torch.float32)
-    return training(work, hf, method)
+    def lent(x: torch.Tensor, p: float, training: bool) -> torch.Tensor:
+        return dropout(x, p) if training and p else x
+
+    if our_dropout:  # any torch model can use it, in an attention that is written out
+        setattr(torch.nn.functional, "dropout", lent)  # noqa: B010
+    return training(work, load_hf(work, torch.float32, "eager" if our_dropout else "sdpa"), method)
 
 
 # ---- Search. Each job returns the summaries' ids, in the order of the documents. -----------------

@@ -35,9 +35,13 @@ def training(work: Workload, flags: argparse.Namespace, scratch: Path) -> None:
         ),
         Entry("R-TeaFor on HF, two passes", partial(contestants.hf_training, work, False), sizes),
     ]
+    if work.device == "cpu":
+        load = partial(contestants.hf_training, work, shared=False, our_dropout=True)
+        entries.append(Entry("R-TeaFor on HF, two passes, with our dropout", load, sizes))
     race(entries, work.device, flags.rounds)
     lengths = [len(example.target.ids) for example in work.examples]
-    report(work, entries, [3 * needed_flops(work, lengths, views) for views in (2, 1, 2, 2)])
+    views = [1 if "Teacher forcing" in entry.name else 2 for entry in entries]
+    report(work, entries, [3 * needed_flops(work, lengths, rows) for rows in views])
     update, steps = entries[0].median / len(work.updates), PRESETS[flags.preset]["steps"]
     hours = entries[0].median / len(work.examples) * Settings.batch_size * steps / 3600
     print(f"Ours takes {1000 * update:,.0f} ms an update of {len(work.updates[0])} examples.")

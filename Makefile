@@ -1,12 +1,15 @@
 # Each target makes .venv first, with the tested versions in constraints.txt.
 PYTHON ?= python3
+# torch's build, such as cpu or cu126. PyPI's own is for CUDA 13, and is about 3 GB on Linux.
+TORCH ?=
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
+READY := .venv/made $(if $(TORCH),.venv/torch-$(TORCH))
 
-.PHONY: demo test test-hub test-slow lint bench
+.PHONY: demo test test-hub test-slow check-gpu lint bench
 
 demo: .venv/run.installed
-	$(BIN)/python rteafor.py --dataset demo
+	$(BIN)/python -m experiments.demo
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest
@@ -16,6 +19,9 @@ test-hub: .venv/test.installed
 
 test-slow: .venv/test.installed
 	$(BIN)/python -m pytest -m slow
+
+check-gpu: .venv/test.installed
+	$(BIN)/python -m pytest tests/test_cuda.py; tests=$$?; $(BIN)/python -m bench.gpu && exit $$tests
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -27,13 +33,20 @@ bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed training $(FLAGS)
 	$(BIN)/python -m bench.speed search $(FLAGS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
-
-.venv/run.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e .
+# .venv counts as made only once it has pip. A Python without ensurepip leaves half of one behind.
+.venv/made:
+	@$(PYTHON) -m venv .venv && $(BIN)/python -m pip --version || { \
+		echo "error: $(PYTHON) cannot make a .venv with pip in it. On Debian or Ubuntu, install" \
+			"python3-venv. On Colab, use the README's line for a machine that has torch." >&2; \
+		exit 1; }
 	touch $@
 
-.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[$*]"
+.venv/torch-%: constraints.txt | .venv/made
+	$(INSTALL) "$$(grep '^torch==' constraints.txt)+$*" --index-url https://download.pytorch.org/whl/$*
+	rm -f .venv/torch-*
+	touch $@
+
+.venv/%.installed: pyproject.toml constraints.txt | $(READY)
+	@echo "Installing into .venv. On Linux, torch is a download of about 3 GB, or 0.2 GB with TORCH=cpu."
+	$(INSTALL) -e ".$(if $(filter-out run,$*),[$*])"
 	touch $@

@@ -1,6 +1,19 @@
-"""The public names of the installed package. In a checkout, `import rteafor` finds rteafor.py."""
+"""The installed package, which offers what rteafor.py does. In a checkout, that file is found.
 
-if __package__:
-    from .rteafor import Loss, mask_tokens, rteafor_loss
+It is imported at first use, so that the command line can answer Ctrl-C while torch is loading.
+"""
 
-    __all__ = ["Loss", "mask_tokens", "rteafor_loss"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .rteafor import Loss, finetune, load, mask_tokens, rteafor_loss
+
+__all__ = ["Loss", "finetune", "load", "mask_tokens", "rteafor_loss"]
+
+
+def __getattr__(name: str) -> Any:
+    if not __package__ or name.startswith("_"):
+        raise AttributeError(name)
+    module = import_module(".rteafor", __package__)
+    return globals().get(name) or getattr(module, name)  # a submodule, or a name in rteafor.py

@@ -4,22 +4,34 @@ Each document has K live beams and a pool of its K best finished summaries. A st
 beam by every word, moves the good candidates that have ended into the pool, and carries on with
 the K best that have not. A document leaves the batch as soon as its search is over.
 
+The Summarizer, at the end, joins the search to a tokenizer: text in, summaries out.
+
 Shapes: B documents still searching, K beams, n tokens so far (the start token included),
 V words in the vocabulary.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from warnings import warn
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from model import Transformer
+if TYPE_CHECKING or not __package__:
+    from data import Encoded, Tokenizer, encode, source_batches
+    from model import DTYPES, Config, Transformer, choose_device, choose_precision
+else:  # installed as a package
+    from .data import Encoded, Tokenizer, encode, source_batches
+    from .model import DTYPES, Config, Transformer, choose_device, choose_precision
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,15 @@ class Search:
     early_stopping: bool = True  # stop at K finished summaries, though a live beam might beat one
     forced_bos: int | None = None  # the first token of every summary
     forced_eos: int | None = None  # the last token of a summary that reaches max_len
+
+    LIMITS = {
+        "max_source_len": (3, inf),
+        "beam_size": (1, 100),
+        "min_len": (0, inf),
+        "max_len": (2, inf),
+        "length_penalty": (-10.0, 10.0),
+        "no_repeat_ngram": (0, inf),
+    }
 
 
 def block_repeats(log_probs: Tensor, tokens: Tensor, size: int) -> None:
@@ -120,3 +141,111 @@ def beam_search(
             pool, pool_scores = pool[slots], pool_scores[slots]
 
     return [[token for token in summary[1:] if token != -1] for summary in best.tolist()]
+
+
+# ---- Settings are checked here, whether they come from a keyword, a flag or a file. --------------
+
+_Settings = TypeVar("_Settings", bound=Any)  # a dataclass that has LIMITS
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> Any:
+    """The value, as an int if the lower limit is one, and else as a float."""
+    kind, wanted = (Integral, "a whole number") if isinstance(low, int) else (Real, "a number")
+    if not (isinstance(value, kind) and low <= value <= high and value < inf):
+        span = f"of at least {low:g}" if high == inf else f"from {low:.10g} to {high:.10g}"
+        raise ValueError(f"`{name}` is {value!r}, which is not {wanted} {span}. Change it.")
+    return type(low)(value)
+
+
+def settle(defaults: _Settings, chosen: dict[str, Any], config: Config) -> _Settings:
+    """The defaults, with what was chosen in their place. Only a default gives way to the model."""
+    settings, room = replace(defaults, **chosen), config.max_positions
+    for name, limits in settings.LIMITS.items():
+        if getattr(settings, name) is None and getattr(type(settings), name) is None:
+            continue  # it may be left open
+        value = check_number(name, getattr(settings, name), *limits)
+        if name in ("max_source_len", "max_target_len", "max_len") and value > room:
+            limit = f"this model has only {room} positions"
+            if name in chosen:
+                raise ValueError(f"`{name}` is {value}, but {limit}. Lower it.")
+            warn(f"Lowering `{name}` from {value}: {limit}.", stacklevel=3)
+            value = room
+        settings = replace(settings, **{name: value})
+    if settings.min_len > settings.max_len:
+        clash = f"`min_len` {settings.min_len} is above `max_len` {settings.max_len}"
+        if "min_len" in chosen:
+            raise ValueError(f"{clash}. Lower the one or raise the other.")
+        warn(f"The model's {clash}, so it is set to 0.", stacklevel=3)
+        settings = replace(settings, min_len=0)
+    return settings
+
+
+# ---- Text in, summaries out. ---------------------------------------------------------------------
+
+
+def for_search(model: Transformer, device: torch.device, dtype: torch.dtype) -> Transformer:
+    """A copy without dropout, whose weights are in `dtype`. The original can still be trained."""
+    cast = {id(p): nn.Parameter(p.detach().to(device, dtype), False) for p in model.parameters()}
+    return deepcopy(model, memo=cast).eval()  # deepcopy takes these in place of the weights
+
+
+class Summary(NamedTuple):
+    row: int  # its document's place in the input
+    source: Encoded
+    ids: list[int]
+    text: str
+
+
+@dataclass
+class Summarizer:
+    model: Transformer
+    tokenizer: Tokenizer
+    search: Search
+
+    @property
+    def mask_id(self) -> int:
+        """bart-large-cnn and -xsum have no row for <mask>. No text is ever encoded as <unk>."""
+        has_row = self.tokenizer.mask_id < self.model.config.vocab_size
+        return self.tokenizer.mask_id if has_row else self.tokenizer.unk_id
+
+    def save(self, folder: str | Path) -> None:
+        """Write a folder that `load` and --model take. Only an earlier save is ever replaced."""
+        folder = Path(folder).expanduser()
+        if any(folder.glob("*")) and not (folder / "search.json").exists():
+            raise FileExistsError(f"{folder} holds other files. Name a new folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
+        self.tokenizer.save(folder)
+        self.model.save(folder)
+
+    def stream(
+        self,
+        documents: Iterable[str],
+        *,
+        device: str | torch.device | None = None,
+        precision: str = "auto",
+        decode_batch: int = 8,
+        **changes: Any,
+    ) -> Iterator[Summary]:
+        """Each summary as soon as it is found. `changes` are to the fields of Search."""
+        texts = [] if isinstance(documents, str | dict) else list(documents)
+        if isinstance(documents, str | dict) or not all(isinstance(x, str) for x in texts):
+            raise TypeError("`documents` must be a list of strings. For one, write [document].")
+        check_number("decode_batch", decode_batch, 1, inf)
+        tokenizer, config, device = self.tokenizer, self.model.config, choose_device(device)
+        search = settle(self.search, changes, config)
+        dtype = DTYPES[choose_precision(precision, device, config.family)]
+        model = for_search(self.model, device, dtype)
+
+        sources = [encode(tokenizer, text, search.max_source_len) for text in texts]
+        yield from (Summary(i, sources[i], [], "") for i, x in enumerate(texts) if not x.strip())
+        rows = [i for i, text in enumerate(texts) if text.strip()]
+        batches = source_batches([sources[row].ids for row in rows], decode_batch, tokenizer.pad_id)
+        for indices, source, mask in batches:
+            found = beam_search(model, source.to(device), mask.to(device), search)
+            for index, ids in zip(indices, found, strict=True):
+                yield Summary(rows[index], sources[rows[index]], ids, tokenizer.decode(ids).strip())
+
+    def summarize(self, documents: Iterable[str], **options: Any) -> list[str]:
+        """A summary for each document, in their order. The options are those of `stream`."""
+        return [summary.text for summary in sorted(self.stream(documents, **options))]

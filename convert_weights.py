@@ -4,12 +4,19 @@
     python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
 
 The two sides hold the same tensors and settings under other names, so each direction is a walk
-over the same three tables.
+over the same three tables. `load`, at the end, takes a name and returns a model ready for use.
 """
 
 from __future__ import annotations
 
+if __name__ == "__main__":  # the command line, which calls what follows as any script would
+    from app import convert_main
+
+    convert_main()
+    raise SystemExit
+
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +25,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 if TYPE_CHECKING or not __package__:
-    from beam import Search
-    from data import Tokenizer
+    from beam import Search, Summarizer, check_number
+    from data import Tokenizer, load_tokenizer
     from model import ACTIVATIONS, Config, Transformer
 else:  # installed as a package
-    from .beam import Search
-    from .data import Tokenizer
+    from .beam import Search, Summarizer, check_number
+    from .data import Tokenizer, load_tokenizer
     from .model import ACTIVATIONS, Config, Transformer
 
 # Ours on the left, HF's on the right. A tensor's name is translated one part at a time:
@@ -195,7 +202,45 @@ def to_hf(model: Transformer, tokenizer: Tokenizer, search: Search, folder: Path
         (folder / f"{name}.json").write_text(json.dumps(settings, indent=2))
 
 
-if __name__ == "__main__":
-    from app.cli import convert_main
+# ---- A name in, a usable model out. --------------------------------------------------------------
 
-    convert_main()
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")  # owner/model
+
+
+def locate(name: str | Path, weights: bool = True) -> Path:
+    """The folder of a model's files. One on the Hub is downloaded, perhaps without its weights."""
+    folder = Path(name).expanduser()
+    if (folder / "run.json").exists():  # a run of the command line
+        folder /= "model"
+    elif not folder.exists():
+        if not HUB_NAME.fullmatch(name := str(name)):
+            raise ValueError("there is no such folder. Name one, or a Hub model as owner/name")
+        from huggingface_hub import hf_hub_download, snapshot_download
+
+        folder = Path(hf_hub_download(name, "config.json")).parent
+        small = ["*.json", "merges.txt", "spiece.model"]
+        if weights:
+            folder = Path(snapshot_download(name, allow_patterns=[*small, "model*.safetensors"]))
+        if weights and not any(folder.glob("model*.safetensors")):
+            folder = Path(snapshot_download(name, allow_patterns=[*small, "pytorch_model*.bin"]))
+    if not (folder / "config.json").exists():
+        raise ValueError(f"there is no model in {folder}. Name a folder that holds its config.json")
+    return folder
+
+
+def is_converted(folder: Path) -> bool:
+    return "format_version" in read_json(folder / "config.json")
+
+
+def load(name: str | Path) -> Summarizer:
+    """The model that a Hub name, an HF folder, a saved folder or a run's folder holds."""
+    folder = locate(name)
+    if is_converted(folder):
+        model = Transformer.load(folder)
+        search = Search(**json.loads((folder / "search.json").read_bytes()))
+    else:
+        model = model_from_hf(folder)
+        search = search_from_hf(folder, model.config)
+    for setting, limits in Search.LIMITS.items():
+        check_number(setting, getattr(search, setting), *limits)
+    return Summarizer(model, load_tokenizer(folder, model.config.family), search)

@@ -12,6 +12,7 @@ Shapes: B documents, S source tokens, T target tokens.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
@@ -86,12 +87,15 @@ Tokenizer = BartTokenizer | PegasusTokenizer
 
 
 def load_tokenizer(folder: Path, family: str) -> Tokenizer:
+    files = ["spiece.model"] if family == "pegasus" else ["tokenizer.json", "vocab.json"]
+    if not any((folder / file).exists() for file in files):
+        raise ValueError(f"it has no {files[0]}. Copy in that of the model it was trained from")
     if family == "pegasus":
         return PegasusTokenizer((folder / "spiece.model").read_bytes())
     if (folder / "tokenizer.json").exists():
         return BartTokenizer(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).model)
-    files = str(folder / "vocab.json"), str(folder / "merges.txt")
-    return BartTokenizer(tokenizers.models.BPE.from_file(*files))
+    vocab, merges = str(folder / "vocab.json"), str(folder / "merges.txt")
+    return BartTokenizer(tokenizers.models.BPE.from_file(vocab, merges))
 
 
 class Encoded(NamedTuple):
@@ -247,3 +251,12 @@ class Batcher:
             examples = [self.example(*pairs[row]) for row in plan[index]]
             rng = np.random.default_rng([seed, step, self.rank, 1])  # 1: not the shuffle's stream
             yield Update(step, int(rng.integers(2**32)), examples, self.micro_batches(examples))
+
+
+def prefetched(updates: Iterator[Update]) -> Iterator[Update]:
+    """The same updates. The next is tokenized on a thread while the device works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, updates, None)
+        while (update := coming.result()) is not None:
+            coming = pool.submit(next, updates, None)
+            yield update

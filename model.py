@@ -53,6 +53,13 @@ class Config:
     eos_id: int
     start_id: int  # the decoder's first input
 
+    @classmethod
+    def load(cls, folder: Path) -> Config:
+        settings = json.loads((folder / "config.json").read_bytes())
+        if settings.pop("format_version") > FORMAT_VERSION:
+            raise ValueError("it was saved by a newer release. Upgrade R-TeaFor")
+        return cls(**settings)
+
 
 class Memory(NamedTuple):
     """What an attention layer reads: N sequences of L positions."""
@@ -231,11 +238,8 @@ class Transformer(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Transformer:
-        config = json.loads((folder / "config.json").read_bytes())
-        if config.pop("format_version") > FORMAT_VERSION:
-            raise ValueError("it was saved by a newer release. Upgrade R-TeaFor")
         with torch.device("meta"):  # no memory, and no time spent on random weights
-            model = cls(Config(**config))
+            model = cls(Config.load(folder))
         model.load_state_dict(load_file(folder / "model.safetensors"), assign=True)
         return model.eval()
 
@@ -300,6 +304,39 @@ class Cache:
         self.visible = compact(self.visible)
         self.source, self.source_mask = compact(self.source), compact(self.source_mask)
         return compact(torch.arange(len(wanted), device=self.past.device))
+
+
+# ---- Where the model runs. -----------------------------------------------------------------------
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """Unless one is named: CUDA, else MPS, else the CPU."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    present = [f"cuda:{number}" for number in gpus]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    name = "cuda:0" if str(name) == "cuda" else str(name or present[0])
+    if name not in present:
+        raise ValueError(f"There is no device {name} here. Set `device` to {' or '.join(present)}.")
+    if gpus:  # cuDNN's attention makes a plan for each new shape, and most batches have a new one
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device, family: str) -> str:
+    """The best that the device computes in hardware, if `name` is "auto". The rest is emulated."""
+    if name not in ("auto", *DTYPES):
+        raise ValueError(f"`precision` is {name!r}. Choose from auto, {', '.join(DTYPES)}.")
+    if name != "auto":
+        return name
+    if device.type != "cuda":
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+        return "bf16" if native else "fp32"
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bf16"
+    has_fp16 = torch.cuda.get_device_capability(device) >= (7, 0)
+    return "fp16" if has_fp16 and family == "bart" else "fp32"  # PEGASUS overflows in float16
 
 
 # ---- Speed. These compute what torch would, and a first reading can skip them. -------------------

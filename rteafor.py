@@ -7,7 +7,12 @@ and asks for the same prediction from both. Everything else is ordinary fine-tun
     python rteafor.py --dataset demo                             a minute on a CPU, no download
     python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
-    torchrun --nproc-per-node 4 rteafor.py --dataset cnndm       on four GPUs
+
+    summarizer = rteafor.load("facebook/bart-base")              or from Python
+    rteafor.finetune(summarizer, [(document, summary), ...])
+    summarizer.summarize([document, ...])
+
+From the top: the equations, the methods, the recipe, the loop, and `finetune`, which joins them.
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
@@ -15,20 +20,42 @@ Symbols, as in the paper: s is the document, t its summary and t' the masked sum
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+if __name__ == "__main__":  # the command line, which calls what follows as any script would
+    from app import main
+
+    main()
+    raise SystemExit
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
+from math import ceil, inf, isfinite
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from data import Batch, Update
+if TYPE_CHECKING or not __package__:
+    from beam import Search, Summarizer, check_number, settle
+    from convert_weights import load as load
+    from data import Batch, Batcher, Update, prefetched
+    from model import DTYPES, Config, choose_device, choose_precision
+else:  # installed as a package
+    from .beam import Search, Summarizer, check_number, settle
+    from .convert_weights import load as load
+    from .data import Batch, Batcher, Update, prefetched
+    from .model import DTYPES, Config, choose_device, choose_precision
 
-# ---- The method. It is tensors in, tensors out, so it works with any model. ----------------------
+ALPHA = 0.04  # α, the weight of the KL term
+BETA = 0.4  # β, the chance that a token is masked
+LABEL_SMOOTHING = 0.1
+
+# ---- The equations. They are tensors in, tensors out, so they work with any model. ---------------
 
 
 def mask_tokens(
-    tokens: Tensor, mask_id: int, beta: float = 0.4, keep: Iterable[int] = ()
+    tokens: Tensor, mask_id: int, beta: float = BETA, keep: Iterable[int] = ()
 ) -> Tensor:
     """The masked view t' of the decoder's input t, both (B, T). The labels are never masked.
 
@@ -57,10 +84,13 @@ def rteafor_loss(
     clean_logits: Tensor,
     masked_logits: Tensor,
     labels: Tensor,
-    alpha: float = 0.04,
-    label_smoothing: float = 0.1,
+    alpha: float = ALPHA,
+    label_smoothing: float = LABEL_SMOOTHING,
+    check: bool = True,  # checking waits for a GPU, so our own loop leaves it out
 ) -> Loss:
     """The loss, from the logits (B, T, V) of the two views and labels (B, T) padded with -100."""
+    if check and not torch.compiler.is_compiling():
+        _check(clean_logits, masked_logits, labels)
     log_p = clean_logits.float().log_softmax(-1)  # p = p(t_i | t_<i, s)
     log_q = masked_logits.float().log_softmax(-1)  # q = p(t_i | t'_<i, s)
 
@@ -87,7 +117,17 @@ def token_mean(values: Tensor, labels: Tensor) -> Tensor:
     return torch.where(real, values, 0).sum() / real.sum().clamp(min=1)
 
 
-# ---- From a batch to its loss. Only these two functions tell R-TeaFor from its baseline. ---------
+def _check(clean: Tensor, masked: Tensor, labels: Tensor) -> None:
+    if not clean.shape == masked.shape == (*labels.shape, clean.size(-1)):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (clean, masked, labels))
+        raise ValueError(f"The logits and labels are {shapes}. Give (B, T, V), (B, T, V), (B, T).")
+    if ((labels < 0) & (labels != -100) | (labels >= clean.size(-1))).any():
+        raise ValueError("Some labels are outside the vocabulary. Pad them with -100.")
+    if clean.isneginf().any() or masked.isneginf().any():
+        raise ValueError("Some logits are -inf. Give them as they were before any word was banned.")
+
+
+# ---- The methods, each from a batch to its loss. Only they tell R-TeaFor from its baseline. ------
 
 
 def paired_forward(
@@ -104,8 +144,8 @@ def paired_forward(
     masked = mask_tokens(batch.prefix, mask_id, beta, keep)
     views = torch.stack([batch.prefix, masked], dim=1)  # (B, 2, T)
     logits = model(batch.source, batch.source_mask, views)  # (B, 2, T, V)
-    clean_logits, masked_logits = logits.unbind(1)
-    return rteafor_loss(clean_logits, masked_logits, batch.labels, alpha, label_smoothing)
+    clean, masked = logits.unbind(1)
+    return rteafor_loss(clean, masked, batch.labels, alpha, label_smoothing, check=False)
 
 
 def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -> Loss:
@@ -115,7 +155,95 @@ def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -
     return Loss(nll, nll, torch.zeros_like(nll))
 
 
-# ---- Training. Nothing below knows which method it is running. -----------------------------------
+# A method takes a model and a batch, and returns a Loss, or a dict of "loss" and any figures to
+# log. Its other arguments are filled in by name: any field of Recipe, `mask_id`, `keep`, or `step`.
+Method = Callable[..., Loss | dict[str, Any]]
+
+METHODS: dict[str, Method] = {
+    "rteafor": paired_forward,
+    "teacher-forcing": teacher_forcing,
+    "pairwise": partial(paired_forward, beta=0),  # two true views, which differ in their dropout
+    "augmentation": partial(paired_forward, alpha=0),  # both views, and no KL term
+}
+
+
+def bind(method: Method, /, **values: Any) -> Method:
+    """The method, given those of the values that it asks for and has no default for."""
+    asked = [name for name, p in signature(method).parameters.items() if p.default is p.empty]
+    return partial(method, **{name: values[name] for name in asked if name in values})
+
+
+# ---- The recipe. Each field is a keyword of `finetune`, and a flag of the command. ---------------
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str | Method = "rteafor"
+    alpha: float = ALPHA
+    beta: float = BETA
+    steps: int | None = None  # how many updates to make. None: as many as `epochs` take
+    epochs: int = 3
+    batch_size: int = 16  # examples per update
+    lr: float = 3e-5  # the peak learning rate
+    warmup: int | None = None  # None: WARMUP updates, but at most a tenth of the run
+    weight_decay: float = 0.01
+    label_smoothing: float = LABEL_SMOOTHING
+    dropout: float | None = None  # None: the model's own rates
+    seed: int = 0
+    max_source_len: int = Search.max_source_len
+    max_target_len: int = 128
+    # The trained model will search with these, not with those of the checkpoint it started from.
+    beam_size: int = Search.beam_size
+    min_len: int = Search.min_len
+    max_len: int = Search.max_len
+    length_penalty: float = Search.length_penalty
+    no_repeat_ngram: int = Search.no_repeat_ngram
+
+    LIMITS = Search.LIMITS | {
+        **dict.fromkeys(["alpha", "lr", "weight_decay"], (0.0, inf)),
+        **dict.fromkeys(["beta", "label_smoothing"], (0.0, 1.0)),
+        **dict.fromkeys(["steps", "epochs", "batch_size"], (1, inf)),
+        "warmup": (0, inf),
+        "dropout": (0.0, 0.99),
+        "seed": (0, 2**32 - 1),
+        "max_target_len": (3, inf),
+    }
+
+    def for_rows(self, rows: int) -> tuple[int, int]:
+        """How many updates it makes of so many pairs, and how many of those are warm-up."""
+        steps = self.steps or self.epochs * ceil(rows / self.batch_size)
+        return steps, min(WARMUP, steps // 10) if self.warmup is None else self.warmup
+
+
+# Table 3 of the paper. What it gives for both data sets and both models is a default above.
+WARMUP = 500
+PEGASUS_LR = 1e-4
+PRESETS: dict[str, dict[str, Any]] = {
+    "xsum": {"steps": 70_000, "max_source_len": 512, "max_target_len": 64}
+    | {"beam_size": 5, "min_len": 0, "max_len": 64, "length_penalty": 1.0},
+    "cnndm": {"steps": 50_000, "max_source_len": 1024, "max_target_len": 128}
+    | {"beam_size": 3, "min_len": 0, "max_len": 128, "length_penalty": 1.0},
+}
+
+
+def make_recipe(config: Config, preset: str | None = None, **chosen: Any) -> Recipe:
+    """A setting is what was chosen, else the preset's, else the default."""
+    if preset not in (None, *PRESETS):
+        raise ValueError(f"`preset` is {preset!r}. Choose from {', '.join(PRESETS)}.")
+    recipe = Recipe(**PRESETS[preset]) if preset else Recipe()
+    if config.family == "pegasus":
+        recipe = replace(recipe, lr=PEGASUS_LR)
+    if "epochs" in chosen:
+        if chosen.get("steps"):
+            raise ValueError("`steps` and `epochs` both set the run's length. Leave one out.")
+        recipe = replace(recipe, steps=None)
+    recipe = settle(recipe, chosen, config)
+    if not callable(recipe.method) and recipe.method not in METHODS:
+        raise ValueError(f"`method` is {recipe.method!r}. Choose from {', '.join(METHODS)}.")
+    return recipe
+
+
+# ---- The loop. Nothing in it knows which method it is running. -----------------------------------
 
 
 def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
@@ -144,7 +272,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 def train(
     model: nn.Module,
-    method: Callable[[nn.Module, Batch], Loss],
+    method: Method,
     updates: Iterable[Update],
     optimizer: torch.optim.Optimizer,
     schedule: Callable[[int], float],
@@ -157,6 +285,7 @@ def train(
     and a gradient that is not finite gets applied: check `grad_norm` before saving.
     """
     device = next(model.parameters()).device
+    zero = torch.zeros((), device=device)
     for update in updates:
         model.train()
         torch.manual_seed(update.seed)  # a resumed run draws the same masks and the same dropout
@@ -164,23 +293,26 @@ def train(
         for group in optimizer.param_groups:
             group["lr"] = lr
 
-        totals = torch.zeros(3, device=device)
+        totals: dict[str, Tensor] = {}
         for batch in update.batches:
             # DDP's no_sync() sets this: exchange gradients only after the last micro-batch.
             model.require_backward_grad_sync = batch is update.batches[-1]  # type: ignore[assignment]
             with autocast(device, dtype):
-                out = method(model, batch.to(device))
-            scaler.scale(out.loss * batch.weight).backward()  # its share of the update's tokens
-            totals += torch.stack(out).detach() * batch.weight
+                out = bind(method, step=update.step)(model, batch.to(device))
+            figures = out if isinstance(out, dict) else out._asdict()
+            scaler.scale(figures["loss"] * batch.weight).backward()  # its share of the tokens
+            with torch.no_grad():
+                for name, value in figures.items():
+                    totals[name] = totals.get(name, zero) + value * batch.weight
 
         scaler.unscale_(optimizer)
-        grad_norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
+        totals["grad_norm"] = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
 
-        loss, nll, kl, norm = torch.cat([totals, grad_norm[None]]).tolist()  # the one wait on a GPU
-        yield update, {"loss": loss, "nll": nll, "kl": kl, "lr": lr, "grad_norm": norm}
+        values = torch.stack(list(totals.values())).tolist()  # the one wait on a GPU
+        yield update, dict(zip(totals, values, strict=True)) | {"lr": lr}
 
 
 @torch.no_grad()
@@ -195,7 +327,104 @@ def validation_loss(model: nn.Module, batches: Iterable[Batch], dtype: torch.dty
     return total.item()
 
 
-if __name__ == "__main__":
-    from app.cli import main
+# ---- Fine-tuning: a summarizer, some pairs and a recipe, joined to the loop. ---------------------
 
-    main()
+FP16_PATIENCE = 25  # float16 skips an update now and then, while it finds its scale
+
+
+def default_max_tokens(config: Config) -> int:
+    """A micro-batch that is small enough for a CPU or a 16 GB card. Larger is faster on a GPU."""
+    return 2048 if config.width < 1024 else 1024
+
+
+class Trainer:
+    """The parts of one run. Its updates change the summarizer's weights in place."""
+
+    def __init__(
+        self,
+        summarizer: Summarizer,
+        recipe: Recipe,
+        device: str | torch.device | None = None,
+        precision: str = "auto",
+        max_tokens: int | None = None,
+    ) -> None:
+        tokenizer, config = summarizer.tokenizer, summarizer.model.config
+        self.recipe, self.mask_id = recipe, summarizer.mask_id
+        self.keep = [*tokenizer.bos, tokenizer.pad_id]  # what is never masked
+        self.method = recipe.method if callable(recipe.method) else METHODS[recipe.method]
+        self.device = choose_device(device)
+        self.dtype = DTYPES[choose_precision(precision, self.device, config.family)]
+        max_tokens = default_max_tokens(config) if max_tokens is None else max_tokens
+        check_number("max_tokens", max_tokens, 1, inf)
+        lengths = recipe.max_source_len, recipe.max_target_len
+        self.batcher = Batcher(tokenizer, config.start_id, *lengths, max_tokens)
+
+        if recipe.dropout is not None:
+            config.dropout = config.attention_dropout = config.activation_dropout = recipe.dropout
+        # Its summaries will begin and end as those do that it is trained on.
+        summarizer.search = Search(
+            **{name: getattr(recipe, name) for name in Search.LIMITS},
+            forced_bos=tokenizer.bos[0] if tokenizer.bos else None,
+            forced_eos=tokenizer.eos_id,
+        )
+        self.model: nn.Module = summarizer.model.to(self.device)
+        self.optimizer = make_optimizer(self.model, recipe.weight_decay)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    def updates(
+        self, pairs: Sequence[tuple[str, str]], done: int = 0
+    ) -> Iterator[tuple[Update, dict[str, float]]]:
+        """Make the updates after the first `done`, and yield each with its figures."""
+        recipe, (steps, warmup) = self.recipe, self.recipe.for_rows(len(pairs))
+        settings = vars(recipe) | {"steps": steps, "warmup": warmup}
+        method = bind(self.method, mask_id=self.mask_id, keep=self.keep, **settings)
+        schedule = partial(learning_rate, peak=recipe.lr, warmup=warmup, steps=steps)
+        todo = range(done + 1, steps + 1)
+        batches = prefetched(self.batcher.updates(pairs, recipe.batch_size, recipe.seed, todo))
+        loop = train(self.model, method, batches, self.optimizer, schedule, self.scaler, self.dtype)
+
+        skipped = 0  # updates in a row. A finite loss can have a gradient that is not finite
+        for update, figures in loop:
+            skipped = 0 if isfinite(figures["grad_norm"]) else skipped + 1
+            if skipped > (FP16_PATIENCE if self.scaler.is_enabled() else 0):
+                raise FloatingPointError(
+                    f"The gradient stopped being finite at update {update.step}"
+                )
+            yield update, figures
+
+
+def _usable(pairs: Iterable[Any]) -> list[tuple[str, str]]:
+    """The pairs, less those with an empty side."""
+    usable = []
+    for pair in pairs:
+        match pair:
+            case str(document), str(summary):
+                if document.strip() and summary.strip():
+                    usable.append((document, summary))
+            case _:
+                raise TypeError(f"`pairs` holds {pair!r:.60}. Give (document, summary) strings.")
+    if not usable:
+        raise ValueError("`pairs` has none with both a document and a summary. Add some.")
+    return usable
+
+
+def finetune(
+    summarizer: Summarizer,
+    pairs: Iterable[tuple[str, str]],
+    *,
+    preset: str | None = None,
+    device: str | torch.device | None = None,
+    precision: str = "auto",
+    max_tokens: int | None = None,
+    **settings: Any,
+) -> list[dict[str, float]]:
+    """Train on (document, summary) pairs, and return each update's figures.
+
+    `settings` are fields of Recipe. The summarizer is left with the weights of the last update.
+    """
+    usable = _usable(pairs)
+    recipe = make_recipe(summarizer.model.config, preset, **settings)
+    trainer = Trainer(summarizer, recipe, device, precision, max_tokens)
+    log = [{"step": update.step, **figures} for update, figures in trainer.updates(usable)]
+    summarizer.model.eval()
+    return log

@@ -6,14 +6,14 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import Field, fields
+from contextlib import suppress
 from difflib import get_close_matches
-from math import inf, isfinite
 from typing import Any, NoReturn
 
 from . import commands, corpus, hardware
-from .console import UserError, cause, is_out_of_memory, note, silence
-from .settings import SEARCH, Settings, spelled
+from .console import UserError, cause, is_out_of_memory, note, silence, spelled
+from .core import beam, model, rteafor
+from .settings import DEFAULTS, LIMITS, NAMES, SEARCH, Flags
 
 COMMANDS = {
     "train": "fine-tune, decode the test split and print ROUGE (the default command)",
@@ -22,6 +22,56 @@ COMMANDS = {
     "score": "ROUGE of two text files, or of one predictions.jsonl",
 }
 REQUIRED = {"train": ["dataset"], "evaluate": ["dataset", "model"], "summarize": ["model"]}
+CHOICES: dict[str, Any] = {
+    "preset": list(rteafor.PRESETS),
+    "method": rteafor.METHODS,
+    "augment": ["mask", "random", "model"],
+    "split": corpus.SPLITS,
+    "precision": ["auto", *model.DTYPES],
+}
+HELP = {
+    "dataset": "xsum, cnndm, demo, a folder of splits, one file, or a Hub name[:config]",
+    "model": "a Hub name, or a Hugging Face, converted or run folder",
+    "out": "the run's folder (default: one under runs/)",
+    "preset": "the paper's settings, on any data",
+    "method": "pairwise has two true views; augmentation has no KL term",
+    "alpha": "the weight of the KL term, Eq. 5",
+    "beta": "the chance that a token is masked, Eq. 2",
+    "augment": "what replaces a token, Table 2",
+    "rate": "the share of summaries that the second view augments",
+    "first_rate": "and the first view; 1 if --first-beta is typed",
+    "first_beta": "the first view's beta (default: --beta)",
+    "encoder_passes": "2 gives each view a pass of its own",
+    "steps": "how many updates to make",
+    "epochs": "or how many passes over the data",
+    "batch_size": "examples per update",
+    "lr": f"the peak learning rate; {rteafor.PEGASUS_LR} for PEGASUS",
+    "warmup": f"updates of warm-up (default: {rteafor.WARMUP}, at most a tenth of the run)",
+    "weight_decay": "AdamW's weight decay",
+    "label_smoothing": "the share of each label spread over all words",
+    "dropout": "every dropout rate (default: the model's)",
+    "max_source_len": "tokens read of a document",
+    "max_target_len": "tokens learned of a summary",
+    "seed": "seeds the order of rows, the masks and dropout",
+    "beam_size": "1 is greedy search",
+    "min_len": "the shortest summary, in tokens",
+    "max_len": "the longest summary, in tokens with the start token",
+    "length_penalty": "higher favours longer summaries",
+    "no_repeat_ngram": "never repeat a run of this many tokens; 0 is off",
+    "split": "the split to decode",
+    "limit": "decode only the first LIMIT rows",
+    "source_column": "the documents' column (default: found by name)",
+    "target_column": "the summaries' column (default: found by name)",
+    "encoding": "the encoding of text files",
+    "device": "such as cpu or cuda:1 (default: CUDA, else MPS, else CPU)",
+    "precision": "auto suits the device",
+    "max_tokens": "tokens per micro-batch (default: what fits)",
+    "decode_batch": "documents searched at once (default: what fits)",
+    "save_every": "updates between validations and saves (default: at most 1000)",
+    "compile": "train through torch.compile",
+    "tensorboard": "write the log's figures for TensorBoard too",
+    "keep_last": "save the last weights in last/, beside the best in model/",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -29,17 +79,15 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
 
 
-def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
-    wanted = "a whole number" if kind is int else "a number"
-    wanted += f" of at least {low}" if high == inf else f" from {low} to {high}"
-
+def number(low: float, high: float) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
+        value: Any = text
+        with suppress(ValueError):
+            value = type(low)(text)
         try:
-            if low <= (value := kind(text)) <= high and isfinite(value):
-                return value
-        except (ValueError, OverflowError):
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+            return beam.check_number("it", value, low, high)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(cause(error).replace("`", "")) from None
 
     return parse
 
@@ -67,34 +115,32 @@ def dataset_name(name: str) -> str:
     return f"./{name}" if name in corpus.ALIASES else name  # xsum/ is the user's own folder
 
 
-def options(setting: Field[Any], command: str) -> dict[str, Any]:
-    """The arguments of add_argument for one field of Settings."""
-    help, (low, high) = setting.metadata["help"], setting.metadata["within"]
-    if setting.type is bool:
-        return {"help": help, "action": "store_true"}
-    if setting.type is not str:
-        parse = number(int if setting.type is int else float, low, high)
-        has_default = setting.default is not None and setting.default >= low
-    else:
-        special = {"encoding": encoding, "model": model_name, "dataset": dataset_name}
-        parse = special.get(setting.name, str.lower if setting.metadata["choices"] else str)
-        has_default = bool(setting.default)
-    if has_default:
-        owner = "the preset's, else " if setting.name in SEARCH else ""
-        owner += "the model's, else " if owner and command != "train" else ""
-        help += f" (default: {owner}{setting.default})"
-    return {"help": help, "type": parse, "choices": setting.metadata["choices"]}
+def reader(name: str) -> Callable[[str], Any]:
+    """How a flag's text becomes its value. A field that is added to Recipe needs no line here."""
+    if name in LIMITS:
+        return number(*LIMITS[name])
+    if name in CHOICES:
+        return lambda text: text if text in CHOICES[name] else text.lower()
+    special = {"encoding": encoding, "model": model_name, "dataset": dataset_name}
+    if name in special:
+        return special[name]
+    return (lambda text: text or None) if DEFAULTS[name] is None else type(DEFAULTS[name])
 
 
 def add_settings(parser: Parser, command: str) -> None:
     length = parser.add_mutually_exclusive_group() if command == "train" else parser
-    for setting in fields(Settings):
-        if command in setting.metadata["commands"]:
-            (length if setting.name in ("steps", "epochs") else parser).add_argument(
-                spelled(setting.name),
-                default=argparse.SUPPRESS,  # so that the result holds only what was typed
-                **options(setting, command),
-            )
+    for name in filter(NAMES[command].__contains__, HELP | DEFAULTS):
+        help, default = HELP.get(name, ""), DEFAULTS[name]
+        kind: dict[str, Any] = {"type": reader(name), "choices": CHOICES.get(name)}
+        if default is False:
+            kind = {"action": "store_true"}
+        elif default is not None and name not in REQUIRED[command]:
+            owners = "the preset's, else " if name in (*SEARCH, "max_target_len") else ""
+            owners += "the model's, else " if owners and command != "train" else ""
+            help += f" (default: {owners}{default})"
+        group = length if name in ("steps", "epochs") else parser
+        # With no default, the result holds only what was typed.
+        group.add_argument(spelled(name), default=argparse.SUPPRESS, help=help, **kind)
 
 
 def parser_for(command: str) -> Parser:
@@ -108,7 +154,8 @@ def parser_for(command: str) -> Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    add_settings(parser, command)
+    if command in NAMES:
+        add_settings(parser, command)
     if command == "summarize":
         parser.add_argument(
             "files", nargs="+", metavar="FILE", help="a document; - is standard input"
@@ -123,11 +170,11 @@ def parser_for(command: str) -> Parser:
             help="other predictions in the same form: print the difference and its 95%% interval",
         )
         parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
-        parser.add_argument("--encoding", type=encoding, default=Settings.encoding)
+        parser.add_argument("--encoding", type=encoding, default=DEFAULTS["encoding"])
     return parser
 
 
-def understood(parser: Parser, words: list[str]) -> dict[str, Any]:
+def understood(parser: Parser, words: list[str]) -> Flags:
     typed, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
         flags = re.findall(r"^ +(--[\w-]+)", parser.format_help(), re.MULTILINE)
@@ -137,7 +184,7 @@ def understood(parser: Parser, words: list[str]) -> dict[str, Any]:
     return vars(typed)
 
 
-def parse(command: str, words: list[str]) -> dict[str, Any]:
+def parse(command: str, words: list[str]) -> Flags:
     parser = parser_for(command)
     typed = understood(parser, words)
     if missing := [name for name in REQUIRED.get(command, []) if name not in typed]:
@@ -145,7 +192,7 @@ def parse(command: str, words: list[str]) -> dict[str, Any]:
     return typed
 
 
-def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) -> None:
+def execute(command: Callable[[Flags], object], typed: Flags) -> None:
     hardware.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
@@ -155,8 +202,9 @@ def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) 
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        advice = " The same command continues the run from its last save."
-        note("Stopped." + advice * (command is commands.train))
+        note("Stopped.")
+        if command is commands.train:
+            note("The same command continues the run from its last save.")
         sys.exit(130)
     except OSError as error:
         try:
@@ -173,7 +221,8 @@ def execute(command: Callable[[dict[str, Any]], object], typed: dict[str, Any]) 
             raise
         sys.exit(
             "error: Out of memory. Lower --max-tokens if it was training, or --decode-batch if it "
-            "was decoding. Either way, the run will continue from its last save."
+            "was decoding: the run will continue from its last save. If one example is already too "
+            "much, lower --max-source-len or choose a smaller --model."
         )
 
 

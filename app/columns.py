@@ -25,18 +25,18 @@ def plain(name: str) -> str:
 
 
 class Columns(NamedTuple):
-    """The names that the user typed. An empty one is looked for among the usual names."""
+    """The names that the user typed. A missing one is looked for among the usual names."""
 
-    source: str = ""
-    target: str = ""
+    source: str | None = None
+    target: str | None = None
 
     def candidates(self, header: Sequence[str]) -> tuple[list[str], list[str]]:
         """The columns that could be the documents, and those that could be the summaries."""
 
-        def matches(typed: str, usual: set[str], taken: str) -> list[str]:
+        def matches(typed: str | None, usual: set[str], taken: str | None) -> list[str]:
             if typed and typed in header:
                 return [name for name in header if name == typed]
-            wanted = {plain(typed)} if typed else usual - {plain(taken)}
+            wanted = {plain(typed)} if typed else usual - {plain(taken or "")}
             return [name for name in header if plain(name) in wanted]
 
         sources = matches(self.source, SOURCE_NAMES, self.target)

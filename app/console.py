@@ -3,7 +3,9 @@
 import os
 import re
 import sys
-from contextlib import nullcontext
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -34,6 +36,27 @@ def note(message: str) -> None:
     # On a terminal, step around a bar that is being drawn.
     with tqdm.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext():
         Log().write(message + "\n")
+
+
+def spelled(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Pass on the five files' objections to a setting, with `its_name` spelled as a flag."""
+
+    def respelled(message: object) -> str:
+        return re.sub(r"`(\w+)`", lambda name: spelled(name[1]), str(message))
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = lambda message, *_: note(f"Warning: {respelled(message)}")
+        try:
+            yield
+        except ValueError as error:
+            if respelled(error) == str(error):
+                raise
+            raise UserError(respelled(error)) from error
 
 
 def progress(name: str, total: int, unit: str, done: int = 0) -> Any:

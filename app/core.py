@@ -6,10 +6,15 @@ if TYPE_CHECKING or __package__ == "app":
     import beam
     import convert_weights
     import data
+    import model
     import rteafor
+    from beam import Summarizer
     from model import Config, Transformer
 else:
-    from .. import beam, convert_weights, data, rteafor
+    from .. import beam, convert_weights, data, model, rteafor
+    from ..beam import Summarizer
     from ..model import Config, Transformer
 
-__all__ = ["Config", "Transformer", "beam", "convert_weights", "data", "rteafor"]
+FIVE = [rteafor, model, data, beam, convert_weights]
+__all__ = ["Config", "Summarizer", "Transformer"]
+__all__ += ["beam", "convert_weights", "data", "model", "rteafor"]

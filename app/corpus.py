@@ -1,6 +1,5 @@
 """From whatever --dataset names to its train, validation and test rows."""
 
-import hashlib
 import re
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,9 +10,10 @@ from typing import Any
 from . import demo, readers
 from .columns import Columns
 from .console import UserError, cause, note, one_line
-from .models import HUB_NAME
+from .core import convert_weights
 from .readers import Row
-from .settings import Settings
+from .settings import Options
+from .storage import digest
 
 SPLITS = ("train", "validation", "test")
 SPLIT_WORDS = {
@@ -135,20 +135,21 @@ def hold_out(rows: list[Row], missing: list[str]) -> dict[str, list[Row]]:
     return splits
 
 
-def load(settings: Settings, wanted: Sequence[str]) -> dict[str, list[Row]]:
+def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
     """The wanted splits, read and checked in full. One file asked for one split is all of it."""
-    name, path = settings.dataset, Path(settings.dataset).expanduser()
-    columns = Columns(settings.source_column, settings.target_column)
+    name, path = options.dataset, Path(options.dataset).expanduser()
+    on_hub = convert_weights.HUB_NAME.fullmatch(name.partition(":")[0])
+    columns = Columns(options.source_column, options.target_column)
     if name == "demo":
         return demo.corpus()
     if name in HUB:
         sources = hub_sources(HUB[name], columns)
     elif path.is_dir():
-        sources = folder_sources(path, settings.encoding, columns)
+        sources = folder_sources(path, options.encoding, columns)
     elif path.exists():
         only = wanted[0] if len(wanted) == 1 else "train"
-        sources = {only: partial(readers.read, path, settings.encoding, columns)}
-    elif HUB_NAME.fullmatch(name.partition(":")[0]) and path.suffix.lower() not in readers.SUFFIXES:
+        sources = {only: partial(readers.read, path, options.encoding, columns)}
+    elif on_hub and path.suffix.lower() not in readers.SUFFIXES:
         sources = hub_sources(name, columns)
     else:
         raise UserError(
@@ -185,7 +186,5 @@ def trainable(rows: list[Row], split: str) -> Pairs:
 
 
 def fingerprint(rows: list[Row]) -> str:
-    digest = hashlib.sha256()
-    for row in rows:
-        digest.update(b"\xff".join([row.id.encode(), row.document, row.summary, b""]))
-    return f"{len(rows)} rows, {digest.hexdigest()[:16]}"
+    parts = (b"\xff".join([row.id.encode(), row.document, row.summary, b""]) for row in rows)
+    return f"{len(rows)} rows, {digest(parts)}"

@@ -1,41 +1,36 @@
-"""Documents in, summaries out, in the order given."""
+"""Summarizer.stream, with progress and with a word on whatever looks wrong."""
 
 from collections.abc import Sequence
 
-import torch
-
 from .console import note, progress
-from .core import beam, data
-from .hardware import ready_for_search
-from .models import Summarizer
-from .settings import Settings
+from .core import Summarizer
+from .settings import Flags
 
 
-def summarize(summarizer: Summarizer, documents: Sequence[str], settings: Settings) -> list[str]:
-    """A summary for each document. The model is left fit only for search."""
-    model, tokenizer, search = summarizer
-    device = torch.device(settings.device)
-    ready_for_search(model, settings)
+def summarize(summarizer: Summarizer, documents: Sequence[str], settings: Flags) -> list[str]:
+    machine = {name: settings[name] for name in ("device", "precision", "decode_batch")}
+    found = []
+    with progress("decoding", len(documents), "document") as bar:
+        for summary in summarizer.stream(documents, **machine):
+            found.append(summary)
+            bar.update()
 
-    rows = [row for row, document in enumerate(documents) if document.strip()]
-    if empty := len(documents) - len(rows):
+    rows, bos = len(found), summarizer.tokenizer.bos
+    if empty := sum(not summary.ids for summary in found):
+        note(f"Warning: {empty} of {rows} documents are empty, and so are their summaries.")
+    if cut := sum(summary.source.truncated for summary in found):
         note(
-            f"Warning: {empty} of {len(documents)} documents are empty, and so are their summaries."
+            f"{cut} of {rows - empty} documents ({cut / (rows - empty):.1%}) are truncated to "
+            f"{summarizer.search.max_source_len} tokens (--max-source-len)."
         )
-    sources = [data.encode(tokenizer, documents[row], search.max_source_len) for row in rows]
-    if cut := sum(source.truncated for source in sources):
+    if doubled := sum(summary.ids[:2] == 2 * bos for summary in found if bos):
         note(
-            f"{cut} of {len(rows)} documents ({cut / len(rows):.1%}) are truncated to "
-            f"{search.max_source_len} tokens (--max-source-len)."
+            f"Warning: {doubled} of {rows} summaries begin with a second <s>. A bart-large does so "
+            "if <s> was among its labels, as in our first release. Train it again."
         )
-
-    summaries = [""] * len(documents)
-    ids = [source.ids for source in sources]
-    batches = data.source_batches(ids, settings.decode_batch, tokenizer.pad_id)
-    with progress("decoding", len(rows), "document") as bar:
-        for indices, source, mask in batches:
-            found = beam.beam_search(model, source.to(device), mask.to(device), search)
-            for index, tokens in zip(indices, found, strict=True):
-                summaries[rows[index]] = tokenizer.decode(tokens).strip()
-            bar.update(len(indices))
-    return summaries
+    if blank := sum(bool(summary.ids) and not summary.text for summary in found):
+        note(
+            f"Warning: {blank} of {rows} summaries came out empty: the model wrote only control "
+            "tokens. Train it for longer or at a lower --lr, or set --min-len."
+        )
+    return [summary.text for summary in sorted(found)]

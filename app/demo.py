@@ -2,15 +2,35 @@
 
 import io
 import random
+from dataclasses import replace
 
 import torch
 from sentencepiece import SentencePieceTrainer
 
-from .core import Config, Transformer, beam, data
-from .models import Summarizer
+from .core import Config, Summarizer, Transformer, beam, data
 from .readers import Row
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
+STEPS, LR = 500, 3e-3  # the rate is for the model below, which starts from nothing
+LENGTHS = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}
+CONFIG = Config(
+    family="pegasus",
+    vocab_size=2,  # until there is a tokenizer
+    max_positions=128,
+    width=96,
+    heads=4,
+    ff_width=256,
+    encoder_layers=2,
+    decoder_layers=2,
+    activation="relu",
+    scale_embedding=True,
+    dropout=0.1,
+    attention_dropout=0.0,
+    activation_dropout=0.0,
+    pad_id=0,
+    eos_id=1,
+    start_id=0,
+)
 FACTS = {
     "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",
     "did": "repaired rebuilt reopened repainted cleaned inspected restored strengthened",
@@ -72,23 +92,6 @@ def untrained(rows: list[Row], seed: int) -> Summarizer:
         minloglevel=2,
     )
     tokenizer = data.PegasusTokenizer(proto.getvalue())
-    config = Config(
-        family="pegasus",
-        vocab_size=tokenizer.offset + len(tokenizer.pieces),
-        max_positions=128,
-        width=96,
-        heads=4,
-        ff_width=256,
-        encoder_layers=2,
-        decoder_layers=2,
-        activation="relu",
-        scale_embedding=True,
-        dropout=0.1,
-        attention_dropout=0.0,
-        activation_dropout=0.0,
-        pad_id=tokenizer.pad_id,
-        eos_id=tokenizer.eos_id,
-        start_id=tokenizer.pad_id,
-    )
+    config = replace(CONFIG, vocab_size=tokenizer.offset + len(tokenizer.pieces))
     torch.manual_seed(seed)
     return Summarizer(Transformer(config), tokenizer, beam.Search())

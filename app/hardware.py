@@ -1,125 +1,115 @@
-"""The device, its precision, and how much work fits in its memory."""
+"""The device that there is, and whether it will do."""
 
 import ctypes
 import os
 import platform
-from dataclasses import replace
+import subprocess
+import time
 
 import torch
 
-from .console import UserError, cause, note
-from .core import Config, Transformer
-from .processes import WORLD_SIZE
-from .settings import Settings
+from .console import UserError, cause, explained, note
+from .core import model
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+TORCH_INDEX = "https://download.pytorch.org/whl"
+SHARE_OF_PEAK = 0.4  # of a CPU's best matrix product, that training reaches (docs/performance.md)
 
 
 def prepare() -> None:
-    """Process-wide tuning. It must come before the first tensor is made."""
-    # On Linux, torch then asks for huge pages, and large CPU tensors cost far fewer page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # cuDNN's attention builds a plan for each new shape, and nearly every batch has a new shape.
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    """On Linux, torch then asks for huge pages, and large tensors cost far fewer page faults."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # before the first large tensor is made
 
 
-def choose_device(name: str) -> torch.device:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    gpus = [f"cuda:{i}" for i in range(count)]
-    present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
-    if name == "cuda" or (gpus and not name):
+def release_memory() -> None:
+    """Each batch has another shape, so without this the holes in glibc's heap grow by gigabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def install(build: str) -> str:
+    version = torch.__version__.partition("+")[0]
+    return f"pip install torch=={version}+{build} --index-url {TORCH_INDEX}/{build}"
+
+
+def idle_card() -> str | None:
+    """If this machine has an NVIDIA card that torch does not see: why, and the remedy."""
+    if torch.cuda.is_available():
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    card, _, driver = answer.partition("\n")[0].rpartition(", ")
+    if not (major := driver.partition(".")[0]).isdigit():
+        return "NVIDIA's driver is installed but reports no card. Restart, or reinstall the driver."
+    found = f"This machine has an NVIDIA card ({card}, driver {driver}), but"
+    if int(major) < 525:
+        return f"{found} that driver is too old for CUDA 12. Update it."
+    remedy = f"Run: {install('cu130' if int(major) >= 580 else 'cu126')}"
+    if torch.version.cuda is None:
+        return f"{found} this build of torch has no CUDA. {remedy}"
+    if int(major) < 580 and not torch.version.cuda.startswith("12."):
+        return (
+            f"{found} this torch is built for CUDA {torch.version.cuda}, too new for it. {remedy}"
+        )
+    return f"{found} torch does not see it. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi works."
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name in (None, "cuda") and torch.cuda.is_available():
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # torchrun numbers each machine's workers
-    if name and name not in present:
-        raise UserError(f"There is no device {name} here. Set --device to {' or '.join(present)}.")
-    device = torch.device(name or present[0])
+    if name != "cpu" and (fault := idle_card()):
+        if name:
+            raise UserError(fault)
+        note(f"Warning: using the CPU. {fault}")
+    with explained():
+        device = model.choose_device(name)
     if device.type == "cuda":
         try:
             torch.cuda.set_device(device)
             torch.ones(1, device=device).item()  # a build that lacks this card fails only here
         except RuntimeError as error:
             raise UserError(
-                f"torch cannot use {device} ({cause(error)}). Install a build of torch that suits "
-                "the card and its driver (CUDA 12.6 for a V100), or set --device cpu."
+                f"torch cannot use {device} ({cause(error)}). Set --device cpu, or install a build "
+                f"that suits the card. For a V100: {install('cu126')}"
             ) from error
     return device
 
 
-def native_precisions(device: torch.device) -> list[str]:
-    """What the device computes in hardware, best first. Torch emulates the rest, slowly."""
-    if device.type == "cuda":
-        if torch.cuda.is_bf16_supported(including_emulation=False):
-            return ["bf16", "fp16", "fp32"]
-        return ["fp16", "fp32"] if torch.cuda.get_device_capability(device) >= (7, 0) else ["fp32"]
-    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
-        return ["bf16", "fp32"]
-    return ["fp32"]
-
-
 def choose_precision(name: str, device: torch.device, family: str) -> str:
-    suitable = native_precisions(device)
-    if family == "pegasus":  # its activations overflow in float16
-        suitable = [precision for precision in suitable if precision != "fp16"]
-    if name != "auto" and name not in suitable:
-        note(f"Warning: {name} may be very slow or overflow here. {suitable[0]} suits this better.")
-    return suitable[0] if name == "auto" else name
+    best = model.choose_precision("auto", device, family)
+    is_safe = name == "fp16" and best == "bf16" and device.type == "cuda" and family == "bart"
+    if name not in ("auto", "fp32", best) and not is_safe:
+        note(f"Warning: {name} may be very slow or overflow here. {best} suits this better.")
+    return best if name == "auto" else name
 
 
-def bytes_per_token(config: Config, dtype: torch.dtype) -> int:
-    """An upper estimate of the GPU memory that one token of a micro-batch's budget takes."""
-    size = dtype.itemsize
-    layer = (12 * size + 16) * config.width + (2 * size + 1) * config.ff_width
-    source = max(config.encoder_layers, config.decoder_layers) * layer
-    view = config.decoder_layers * layer + 24 * config.vocab_size  # the loss keeps float32 copies
-    return max(source, view // 2)  # a target token has two views and counts as four
+def product_rate(device: torch.device, dtype: torch.dtype, size: int, tries: int) -> float:
+    """FLOP/s of the best of several matrix products."""
+    x, seconds = torch.ones(size, size, device=device, dtype=dtype), []
+    for _ in range(tries):
+        start = time.perf_counter()
+        (x @ x.T)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
 
 
-def token_budget(model: Transformer, dtype: torch.dtype, memory: int) -> int:
-    """The largest micro-batch that a GPU with `memory` free bytes can train on."""
-    per_weight = 16 + (2 if dtype != torch.float32 else 0)  # weight, gradient, two moments; a cast
-    per_weight += 4 if WORLD_SIZE > 1 else 0  # the exchange buffers
-    spare = 0.9 * memory - per_weight * sum(p.numel() for p in model.parameters())
-    return max(1, int(spare / bytes_per_token(model.config, dtype)))
-
-
-def documents_that_fit(config: Config, settings: Settings, memory: int) -> int:
-    """How many documents to search at once: the cache is what takes the memory."""
-    entries = settings.max_source_len + settings.beam_size * settings.max_len
-    cache = config.decoder_layers * 2 * entries * config.width
-    size = DTYPES[settings.precision].itemsize
-    return max(1, memory // (size * cache + 16 * settings.beam_size * config.vocab_size))
-
-
-def fit(settings: Settings, model: Transformer, device: torch.device) -> Settings:
-    """Fill in the settings that depend on the machine."""
-    precision = choose_precision(settings.precision, device, model.config.family)
-    settings = replace(settings, device=str(device), precision=precision)
-    if device.type == "cuda":
-        free, _ = torch.cuda.mem_get_info(device)
-        tokens = token_budget(model, DTYPES[precision], free)
-        documents = min(128, documents_that_fit(model.config, settings, free // 2))
-    else:
-        tokens = 2048 if model.config.width < 1024 else 1024
-        documents = min(32, documents_that_fit(model.config, settings, 4 * 2**30))
-    return replace(
-        settings,
-        max_tokens=settings.max_tokens or max(1, tokens // settings.encoder_passes),
-        decode_batch=settings.decode_batch or documents,
-    )
-
-
-def release_memory() -> None:
-    """Hand the heap's free pages back to the system.
-
-    Every batch has another shape, so the holes that one leaves in glibc's heap seldom suit the
-    next, and a run on a CPU would grow by gigabytes.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def ready_for_search(model: Transformer, settings: Settings) -> None:
-    """Move the model to the device and precision in force. It can no longer be trained."""
-    model.to(torch.device(settings.device), DTYPES[settings.precision]).eval()
+def check_cpu_time(flops: float, precision: str, is_chosen: bool) -> None:
+    """Say how long a long run will take. One that is on the CPU only by a fault is stopped."""
+    if flops < 1e14:  # minutes, on any CPU
+        return
+    rate = product_rate(torch.device("cpu"), model.DTYPES[precision], size=1024, tries=5)
+    hours = flops / (SHARE_OF_PEAK * rate) / 3600
+    duration = f"{hours / 24:.0f} days" if hours >= 48 else f"{hours:.1f} hours"
+    outlook = f"On this CPU, training will take roughly {duration}."
+    if hours >= 24 and not is_chosen and idle_card():
+        raise UserError(f"{outlook} Mend the GPU as above, or type --device cpu to go on.")
+    if hours >= 1:
+        note(
+            f"Warning: {outlook} For a quicker run, try --dataset demo, fewer --steps, or a "
+            "smaller --model such as facebook/bart-base."
+        )
 
 
 def describe(device: torch.device) -> str:

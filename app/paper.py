@@ -1,6 +1,8 @@
 """The paper's Table 1, and whether a run is one of its rows."""
 
-from .settings import MACHINE, PEGASUS_LR, PRESETS, Settings, applicable
+from . import identity
+from .core import rteafor
+from .settings import Flags
 
 BART, PEGASUS = "facebook/bart-large", "google/pegasus-large"
 # ROUGE-1, -2 and -L. The paper quotes its baselines from the papers of BART and PEGASUS.
@@ -16,17 +18,15 @@ TABLE_1 = {
 }
 
 
-def published_scores(settings: Settings) -> dict[str, float] | None:
+def published_scores(settings: Flags) -> dict[str, float] | None:
     """The paper's scores, if the data, the model and every setting are the paper's."""
-    dataset, model, method = settings.dataset, settings.model, settings.method
-    if (dataset, model, method) not in TABLE_1:
+    row = dataset, model, _ = settings["dataset"], settings["model"], settings.get("method", "")
+    if row not in TABLE_1:
         return None
-    lr = PEGASUS_LR if model == PEGASUS else Settings.lr
-    paper = Settings(preset=dataset, lr=lr, warmup=500, **PRESETS[dataset])
-    compared = (
-        applicable(settings, "train").keys() - MACHINE - {"dataset", "model", "method", "seed"}
-    )
-    if any(getattr(settings, name) != getattr(paper, name) for name in compared):
+    paper = {name: settings[name] for name in ("dataset", "model", "method", "seed")}
+    paper |= {"preset": dataset, "warmup": rteafor.WARMUP, **rteafor.PRESETS[dataset]}
+    paper |= {"lr": rteafor.PEGASUS_LR} if model == PEGASUS else {}
+    if identity.chosen("train", settings) != identity.chosen("train", paper):
         return None
     longest = "rougeLsum" if dataset == "cnndm" else "rougeL"  # CNN/DM's is split into sentences
-    return dict(zip(("rouge1", "rouge2", longest), TABLE_1[dataset, model, method], strict=True))
+    return dict(zip(("rouge1", "rouge2", longest), TABLE_1[row], strict=True))

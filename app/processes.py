@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import wraps
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+
+from .core import data, rteafor
 
 RANK = int(os.environ.get("RANK", 0))
 WORLD_SIZE = int(os.environ.get("WORLD_SIZE", 1))
@@ -24,8 +27,32 @@ def joined(device: torch.device) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-def synchronized(model: nn.Module) -> nn.Module:
-    return nn.parallel.DistributedDataParallel(model) if WORLD_SIZE > 1 else model
+class Whole(nn.Module):
+    """A method as one forward pass, however often it calls the model or its parts."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, method: rteafor.Method, batch: data.Batch, settings: dict[str, Any]) -> Any:
+        return method(self.model, batch, **settings)
+
+
+def spread(trainer: rteafor.Trainer, compile: bool) -> None:
+    """Give this process its share of each update, and put the whole method inside the wrappers."""
+    if WORLD_SIZE == 1 and not compile:
+        return
+    trainer.batcher.rank, trainer.batcher.world_size = RANK, WORLD_SIZE
+    method, whole = trainer.method, Whole(trainer.model)
+    if compile:
+        whole.compile(dynamic=True)
+
+    @wraps(method)  # so that it is given the settings that the method asks for
+    def through(wrapper: nn.Module, batch: data.Batch, **settings: Any) -> Any:
+        return wrapper(method, batch, settings)
+
+    trainer.model = nn.parallel.DistributedDataParallel(whole) if WORLD_SIZE > 1 else whole
+    trainer.method = through
 
 
 def from_rank_0(value: Any) -> Any:

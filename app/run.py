@@ -1,6 +1,6 @@
 """A run's folder: what it holds, who may write in it, and how a run is taken up again.
 
-run.json            the settings, fingerprints of the data and the model, versions, time
+run.json            the settings, fingerprints of the data, the model and the code, versions, time
 log.jsonl           a line for each update
 checkpoint.pt       everything needed to continue; deleted when training ends
 model/              the weights with the best validation loss, and that loss
@@ -8,11 +8,9 @@ predictions.jsonl   a line for each decoded row
 metrics.json        the scores. It is written last, so it marks the run as finished
 """
 
-import hashlib
 import json
 import os
 import platform
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -25,10 +23,11 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from . import hardware
-from .console import UserError, cause, is_out_of_memory
-from .settings import MACHINE, Settings, applicable, spelled
-from .storage import STAGE, staged, writing
+from . import hardware, identity
+from .console import UserError
+from .readers import Row
+from .settings import Flags
+from .storage import STAGE, check_version, reading, staged, write_json, writing
 
 FORMAT_VERSION = 1  # of run.json and checkpoint.pt
 LOCK, HOLDER = ".lock", ".holder"
@@ -42,51 +41,20 @@ class OtherRun(UserError):
         super().__init__(f"{cause} {remedy}")
 
 
-def identity(command: str, settings: Settings) -> dict[str, Any]:
-    """The settings that make a run the run it is. An evaluation's result rests on its precision."""
-    movable = MACHINE if command == "train" else MACHINE - {"precision"}
-    return {
-        key: value for key, value in applicable(settings, command).items() if key not in movable
-    }
-
-
-def folder_for(command: str, settings: Settings) -> Path:
-    if settings.out:
-        return Path(settings.out).expanduser()
-    # Defaults stay out of the hash, so that a release with a new setting finds the old runs.
-    chosen = identity(command, settings).items() - identity(command, Settings()).items()
-    digest = hashlib.sha256(repr(sorted(chosen)).encode()).hexdigest()[:8]
-    name = re.sub(r"[^\w-]+", "-", Path(settings.dataset).stem).strip("-") or "data"
-    return Path("runs", f"{name}-{settings.method if command == 'train' else command}-{digest}")
-
-
-def check_version(stored: dict[str, Any], path: Path, newest: int = FORMAT_VERSION) -> None:
-    if stored["format_version"] > newest:
-        raise UserError(f"{path} was written by a newer release. Upgrade R-TeaFor to open it.")
-
-
-@contextmanager
-def reading(path: Path, remedy: str = "") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a torn file can trip torch.load in many ways
-        if isinstance(error, UserError | PermissionError) or is_out_of_memory(error):
-            raise
-        remedy = remedy or "Restore it from a copy, or start afresh with another --out"
-        raise UserError(
-            f"{path} is missing, truncated or damaged ({cause(error)[:80]}). {remedy}."
-        ) from error
+def is_finished(folder: Path) -> bool:
+    return (folder / "metrics.json").exists()
 
 
 class Run:
     def __init__(
-        self, folder: Path, command: str, settings: Settings, fingerprints: dict[str, str]
+        self, folder: Path, command: str, settings: Flags, inputs: dict[str, str], rows: list[Row]
     ) -> None:
+        """`inputs` are the fingerprints of its data and model, and `rows` those that it decodes."""
         self.folder, self.command, self.settings = folder, command, settings
+        self.inputs, self.rows = inputs, rows
         self.model, self.checkpoint = folder / "model", folder / "checkpoint.pt"
         self.log, self.metrics = folder / "log.jsonl", folder / "metrics.json"
         self.predictions = folder / "predictions.jsonl"
-        self.fingerprints = fingerprints
         self.clock = time.monotonic()
         self.record = self.read_record()
 
@@ -99,26 +67,30 @@ class Run:
             return {"format_version": FORMAT_VERSION, "command": self.command, "seconds": 0}
         with reading(path):
             record = json.loads(path.read_bytes())
-            check_version(record, path)
-            if differences := self.differences(record):
-                raise OtherRun(f"{self.folder} holds another run: {'; '.join(differences)}.")
-        return record
+            check_version(record, path, FORMAT_VERSION)
+            if found := identity.differences(record, self.command, self.settings, self.inputs):
+                raise OtherRun(f"{self.folder} holds another run: {'; '.join(found)}.")
+            return record | {"seconds": float(record["seconds"])}
 
-    def differences(self, record: dict[str, Any]) -> list[str]:
-        if record["command"] != self.command:
-            return [f"it was made by `{record['command']}`"]
-        before = identity(self.command, Settings(**record["settings"]))
-        contents = [
-            name
-            for name, now in self.fingerprints.items()
-            if record["fingerprints"].get(name) != now
-        ]
-        return [f"the {name} differs" for name in contents] + [
-            f"{spelled(name)} was {before[name]!r} and is now {now!r}"
-            for name, now in identity(self.command, self.settings).items()
-            # Files may be moved, and by now epochs have become steps.
-            if now != before[name] and name not in ("dataset", "model", "epochs")
-        ]
+    @property
+    def code(self) -> list[str]:
+        """The fingerprints of the code that has worked on it. The first release kept none."""
+        return list(self.record.get("code", ["unknown"]))
+
+    def adopt(self) -> None:
+        """Record that this code works on it from now on."""
+        if self.code[-1] != identity.code():
+            self.update_record(code=[*self.code, identity.code()])
+
+    def caveat(self) -> str | None:
+        """What must stand beside results that this code did not make."""
+        if self.code == [identity.code()]:
+            return None
+        share = "partly made" if identity.code() in self.code else "made"
+        return (
+            f"These results were {share} by other code: the five files have been edited or "
+            f"upgraded. To start afresh, delete {self.folder} or name another --out."
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -139,7 +111,8 @@ class Run:
                 holder.write_text(f"process {os.getpid()} on {platform.node()}")
             self.record = self.read_record()  # another run may have come and gone since we looked
             shutil.rmtree(self.model / STAGE, ignore_errors=True)
-            self.update_record()
+            has_begun = any(path.exists() for path in (self.checkpoint, self.model, self.metrics))
+            self.update_record(code=self.code if has_begun else [identity.code()])
             yield
         finally:
             holder.unlink(missing_ok=True)
@@ -148,19 +121,22 @@ class Run:
     def update_record(self, **news: Any) -> None:
         started, self.clock = self.clock, time.monotonic()
         self.record |= news | {
-            "settings": applicable(self.settings, self.command),
-            "fingerprints": self.fingerprints,
+            "settings": identity.as_stored(self.settings),
+            "fingerprints": self.inputs,
             "versions": {"python": platform.python_version(), "torch": torch.__version__}
             | {p: version(p) for p in PACKAGES},
-            "hardware": hardware.describe(torch.device(self.settings.device)),
+            "hardware": hardware.describe(torch.device(self.settings["device"])),
             "seconds": round(self.record["seconds"] + self.clock - started, 1),
         }
-        with staged(self.folder) as stage:
-            (stage / "run.json").write_text(json.dumps(self.record, indent=2))
+        write_json(self.folder / "run.json", self.record)
 
     def append_log(self, line: dict[str, Any]) -> None:
         with writing(self.folder), self.log.open("a") as log:
             log.write(json.dumps(line) + "\n")
+
+    def read_log(self) -> list[dict[str, Any]]:
+        with reading(self.log):
+            return [json.loads(line) for line in self.log.read_bytes().splitlines()]
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         with staged(self.folder) as stage, self.log.open("rb+") as log:
@@ -173,7 +149,8 @@ class Run:
         if not (self.model / "config.json").exists():
             return {"step": 0, "validation_loss": inf}
         with reading(self.model / "validation.json"):
-            return json.loads((self.model / "validation.json").read_bytes())
+            best = json.loads((self.model / "validation.json").read_bytes())
+            return {"step": int(best["step"]), "validation_loss": float(best["validation_loss"])}
 
     def resume(self) -> dict[str, Any] | None:
         """The last checkpoint, if any. The log is cut back to it, since later steps will recur."""
@@ -181,22 +158,22 @@ class Run:
         if self.checkpoint.exists() or "saved_step" in self.record:  # never start over in silence
             with reading(self.checkpoint):
                 state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-                check_version(state, self.checkpoint)
+                check_version(state, self.checkpoint, FORMAT_VERSION)
                 step = state["step"]
         with writing(self.folder), self.log.open("ab+") as log:
             log.seek(0)
             log.truncate(sum(map(len, log.readlines()[:step])))
         return state
 
-    def finish(self, predictions: list[dict[str, str]], metrics: dict[str, float]) -> None:
+    def finish(self, predictions: list[dict[str, Any]], metrics: dict[str, float]) -> None:
         with staged(self.folder) as stage:
             lines = "".join(json.dumps(prediction) + "\n" for prediction in predictions)
             (stage / self.predictions.name).write_text(lines)
+        self.adopt()
         self.update_record()
-        with staged(self.folder) as stage:
-            (stage / self.metrics.name).write_text(json.dumps(metrics, indent=2))
+        write_json(self.metrics, metrics)
 
-    def results(self) -> tuple[list[dict[str, str]], dict[str, float]]:
+    def results(self) -> tuple[list[dict[str, Any]], dict[str, float]]:
         with reading(self.predictions):
             predictions = [json.loads(line) for line in self.predictions.read_bytes().splitlines()]
         with reading(self.metrics):

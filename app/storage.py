@@ -1,16 +1,49 @@
-"""Writing files so that a crash or a full disk never damages what was there."""
+"""Our own files: writing so that a crash damages nothing, and explaining one that is damaged."""
 
+import hashlib
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 
 from .console import UserError, cause, is_out_of_memory
 
 STAGE = ".partial"
+BUGS = NameError, AttributeError, ImportError, AssertionError  # no file's content is to blame
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    found = hashlib.sha256()
+    for part in parts:
+        found.update(part)
+    return found.hexdigest()[:16]
+
+
+def hashed_folder(name: str, key: object) -> Path:
+    return Path("runs", f"{name}-{digest([repr(key).encode()])[:8]}")
+
+
+@contextmanager
+def reading(what: Path | str, remedy: str = "") -> Iterator[None]:
+    """The one rule for a damaged file: whatever goes wrong while it is read and checked."""
+    try:
+        yield
+    except Exception as error:  # the tokenizers library raises nothing more specific
+        if isinstance(error, (UserError, PermissionError, *BUGS)) or is_out_of_memory(error):
+            raise
+        detail = f"it has no {error}" if type(error) is KeyError else cause(error)[:120]
+        remedy = remedy or "Restore it from a copy, or start afresh with another --out"
+        raise UserError(f"{what} is missing, truncated or damaged ({detail}). {remedy}.") from error
+
+
+def check_version(stored: dict[str, Any], path: Path, newest: int) -> None:
+    if stored["format_version"] > newest:
+        raise UserError(f"{path} was written by a newer release. Upgrade R-TeaFor to open it.")
 
 
 @contextmanager
@@ -47,3 +80,8 @@ def staged(folder: Path) -> Iterator[Path]:
                 file.replace(folder / file.name)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with staged(path.parent) as stage:
+        (stage / path.name).write_text(json.dumps(value, indent=2))

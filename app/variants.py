@@ -1,7 +1,5 @@
-"""The paper's ablations. Each is rteafor.paired_forward, with its views or its α changed.
+"""The paper's ablations, as a method like any user's.
 
-    --method augmentation      α = 0: both views, and no KL term
-    --method pairwise          rates (0, 0): two true views, which differ only in their dropout
     --augment                  what stands where a token was (Table 2)
     --first-rate, --rate       the share of summaries that each view augments (Figure 2)
     --first-beta, --beta       the share of tokens that it replaces in those (Figure 6)
@@ -10,42 +8,23 @@
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .core import data, rteafor
-from .models import Summarizer
-from .settings import VARIANT, Settings
-
-Method = Callable[[nn.Module, data.Batch], rteafor.Loss]
+from .core import Summarizer, Transformer, data, rteafor
 
 
-def choose_method(settings: Settings, summarizer: Summarizer) -> tuple[nn.Module, Method]:
-    """The model and the method to hand to rteafor.train."""
-    model, smoothing = summarizer.model, settings.label_smoothing
-    if settings.method == "teacher-forcing":
-        return model, partial(rteafor.teacher_forcing, label_smoothing=smoothing)
-    if settings.method == "augmentation":
-        settings = replace(settings, alpha=0)
-    if settings.method == "pairwise":
-        settings = replace(settings, first_rate=0, rate=0, augment="mask")
-    method = partial(
-        rteafor.paired_forward,
-        mask_id=summarizer.mask_id,
-        keep=summarizer.unmasked,
-        alpha=settings.alpha,
-        beta=settings.beta,
-        label_smoothing=smoothing,
-    )
-    return model if is_plain(settings) else Variant(summarizer, settings), method
-
-
-def is_plain(settings: Settings) -> bool:
-    return all(getattr(settings, name) == getattr(Settings, name) for name in VARIANT)
+@dataclass(frozen=True)
+class Variant:
+    augment: str = "mask"
+    rate: float = 1.0
+    first_rate: float = 0.0
+    first_beta: float | None = None  # None: the second view's
+    encoder_passes: int = 1
 
 
 def at_rate(augmented: Tensor, true: Tensor, rate: float) -> Tensor:
@@ -55,46 +34,58 @@ def at_rate(augmented: Tensor, true: Tensor, rate: float) -> Tensor:
     return torch.where(torch.rand(len(true), 1, device=true.device) < rate, augmented, true)
 
 
-class Variant(nn.Module):
-    """Stands in for the model, so that paired_forward need know nothing of the variants.
+def masked_views(true: Tensor, v: Variant, mask_id: int, keep: list[int], beta: float) -> Tensor:
+    first, second = true, rteafor.mask_tokens(true, mask_id, beta, keep)
+    if v.first_rate:
+        first_beta = beta if v.first_beta is None else v.first_beta
+        first = rteafor.mask_tokens(true, mask_id, first_beta, keep)
+    return torch.stack([at_rate(first, true, v.first_rate), at_rate(second, true, v.rate)], dim=1)
 
-    paired_forward passes it the true and the masked view. `views` turns those into the variant's
-    two inputs, and `forward` runs them through the real model.
 
-    It is a module so that, with several processes, all its passes are one synchronized forward.
-    """
-
-    def __init__(self, summarizer: Summarizer, settings: Settings) -> None:
-        super().__init__()
-        self.model, self.settings = summarizer.model, settings
-        self.mask_id, self.keep = summarizer.mask_id, summarizer.unmasked
-        # Control tokens come first in both vocabularies, except for BART's <mask>, which is last.
-        first_word = summarizer.tokenizer.unk_id + 1
-        end = self.mask_id if self.mask_id >= first_word else self.model.config.vocab_size
-        self.words = (first_word, end)
-
-    def views(self, true: Tensor, masked: Tensor) -> Tensor:
-        """The two inputs (B, 2, T). The model's own tokens come later, so they stay masked."""
-        s, first = self.settings, true
-        if s.first_rate:
-            beta = s.beta if s.first_beta is None else s.first_beta
-            first = rteafor.mask_tokens(true, self.mask_id, beta, self.keep)
-        views = torch.stack([at_rate(first, true, s.first_rate), at_rate(masked, true, s.rate)], 1)
-        if s.augment == "random":
-            return torch.where(views == self.mask_id, torch.randint_like(views, *self.words), views)
-        return views
-
-    def forward(self, source: Tensor, source_mask: Tensor, plain_views: Tensor) -> Tensor:
-        s, views = self.settings, self.views(*plain_views.unbind(1))
-        sources = self.model.encode(source, source_mask)
-        if s.augment != "model" and s.encoder_passes == 1:
-            return self.model.decode(sources, views)
-
+def ablation(
+    model: Transformer,
+    batch: data.Batch,
+    *,
+    variant: Variant,
+    words: tuple[int, int],  # the ids that a random token is drawn between
+    mask_id: int,
+    keep: list[int],
+    alpha: float,
+    beta: float,
+    label_smoothing: float,
+) -> rteafor.Loss:
+    views = masked_views(batch.prefix, variant, mask_id, keep, beta)  # (B, 2, T)
+    if variant.augment == "random":
+        views = torch.where(views == mask_id, torch.randint_like(views, *words), views)
+    sources = model.encode(batch.source, batch.source_mask)
+    if variant.augment != "model" and variant.encoder_passes == 1:
+        p, q = model.decode(sources, views).unbind(1)
+    else:
         first, second = views.split(1, dim=1)  # (B, 1, T) each
-        first_logits = self.model.decode(sources, first)  # (B, 1, T, V)
-        if s.augment == "model":  # the input at position i is what was predicted at i - 1
-            predicted = first_logits.argmax(-1).roll(1, dims=-1)
-            second = torch.where(second == self.mask_id, predicted, second)
-        if s.encoder_passes == 2:
-            sources = self.model.encode(source, source_mask)
-        return torch.cat([first_logits, self.model.decode(sources, second)], dim=1)
+        p = model.decode(sources, first).squeeze(1)  # (B, T, V)
+        if variant.augment == "model":  # the input at position i is what was predicted at i - 1
+            second = torch.where(second == mask_id, p.argmax(-1).roll(1, -1)[:, None], second)
+        if variant.encoder_passes == 2:
+            sources = model.encode(batch.source, batch.source_mask)
+        q = model.decode(sources, second).squeeze(1)
+    return rteafor.rteafor_loss(p, q, batch.labels, alpha, label_smoothing, check=False)
+
+
+def unused(name: str) -> list[str]:
+    """The flags that make no difference to a method. Only paired_forward has variants."""
+    method = rteafor.METHODS[name]
+    used = [key for key, p in signature(method).parameters.items() if p.default is p.empty]
+    if getattr(method, "func", method) is rteafor.paired_forward:
+        used += vars(Variant()) if "beta" in used else ["encoder_passes"]
+    return [key for key in ("alpha", "beta", *vars(Variant())) if key not in used]
+
+
+def method_for(name: str, variant: Variant, summarizer: Summarizer) -> rteafor.Method:
+    method = rteafor.METHODS[name]
+    variant = replace(variant, **{k: x for k, x in vars(Variant()).items() if k in unused(name)})
+    if variant == Variant():
+        return method
+    # Control tokens come first in both vocabularies, except for BART's <mask>, which is last.
+    first, mask_id = summarizer.tokenizer.unk_id + 1, summarizer.mask_id
+    words = first, mask_id if mask_id >= first else summarizer.model.config.vocab_size
+    return partial(ablation, variant=variant, words=words, **getattr(method, "keywords", {}))

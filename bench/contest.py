@@ -80,7 +80,7 @@ def race(entries: Sequence[Entry], device: str, rounds: int) -> None:
             trials = {n: worker.submit(take_turn, n, device).result()[0] for n in entry.sizes}
             entry.size = min(trials, key=trials.__getitem__)
             tried = ", ".join(
-                f"{seconds:.1f} s" + f" at {n}" * bool(n) for n, seconds in trials.items()
+                f"{seconds:.1f} s at {n or 'default'}" for n, seconds in trials.items()
             )
             note(f"Warm-up, {entry.name}: {tried}")
         for number in range(1, rounds + 1):
@@ -91,14 +91,3 @@ def race(entries: Sequence[Entry], device: str, rounds: int) -> None:
                 entry.seconds.append(seconds)
                 entry.memory = max(entry.memory, memory)
             note(f"Round {number}: " + ", ".join(f"{entry.seconds[-1]:.1f} s" for entry in entries))
-
-
-def product_peak(device: str, dtype: torch.dtype) -> float:
-    """FLOP/s of the best of several large matrix products."""
-    size = 8192 if device.startswith("cuda") else 2048
-    x, best = torch.randn(size, size, device=device, dtype=dtype), inf
-    for _ in range(20):
-        start = time.perf_counter()
-        (x @ x.T)[0, 0].item()
-        best = min(best, time.perf_counter() - start)
-    return 2 * size**3 / best

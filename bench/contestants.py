@@ -14,8 +14,8 @@ import torch
 import beam
 import data
 import rteafor
-from app import hardware
-from app.settings import SEARCH, Settings
+from app import hardware, sizing
+from app.settings import Options
 from convert_weights import SEARCH_NAMES, config_from_hf, model_from_hf
 from model import Transformer, dropout
 
@@ -24,10 +24,9 @@ from .workload import Workload
 Job = Callable[[int], Any]
 
 
-def defaults(work: Workload, model: Transformer) -> Settings:
-    search = {name: getattr(work.search, name) for name in SEARCH}
-    settings = Settings(precision=work.precision, **search)
-    return hardware.fit(settings, model, torch.device(work.device))
+def defaults(work: Workload, model: Transformer) -> sizing.Machine:
+    options = Options(precision=work.precision)
+    return sizing.fit(options, torch.device(work.device), model.config, work.search)
 
 
 def load_hf(work: Workload, dtype: torch.dtype, attention: str = "sdpa") -> Any:
@@ -96,7 +95,7 @@ def hf_training(work: Workload, shared: bool, our_dropout: bool = False) -> Job:
         mask = batch.source_mask.repeat(2, 1)
         out = model(**inputs, attention_mask=mask, decoder_input_ids=views, use_cache=False)
         clean, masked = out.logits.chunk(2)
-        return rteafor.rteafor_loss(clean, masked, batch.labels)
+        return rteafor.rteafor_loss(clean, masked, batch.labels, check=False)
 
     def lent(x: torch.Tensor, p: float, training: bool) -> torch.Tensor:
         return dropout(x, p) if training and p else x
@@ -125,10 +124,9 @@ def searching(work: Workload, search: Callable[..., list[list[int]]], fixed_size
 
 def our_search(work: Workload) -> Job:
     model = model_from_hf(work.folder)
-    settings = defaults(work, model)
-    hardware.ready_for_search(model, settings)
-    search = partial(beam.beam_search, model, search=work.search)
-    return searching(work, search, settings.decode_batch)
+    size = defaults(work, model).decode_batch
+    model = beam.for_search(model, torch.device(work.device), work.dtype)
+    return searching(work, partial(beam.beam_search, model, search=work.search), size)
 
 
 def hf_search(work: Workload) -> Job:

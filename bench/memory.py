@@ -21,8 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import data
 import model as model_file
 import rteafor
-from app import hardware
-from model import Config, Transformer
+from app import hardware, sizing
+from model import DTYPES, Config, Transformer
 
 from .workload import RANDOM
 
@@ -80,11 +80,11 @@ def saved_per_token(config: Config, dtype: torch.dtype) -> tuple[float, float]:
     return (totals[1] - totals[0]) / (1024 + 4 * 128), (time.perf_counter() - start) / 3
 
 
-def peak_at_budget(config: Config, dtype: torch.dtype, S: int, T: int) -> tuple[int, int]:
+def peak_at_budget(config: Config, precision: str, S: int, T: int) -> tuple[int, int]:
     """The budget, and the most bytes alive while gradients and Adam's moments are in place."""
+    budget, dtype = sizing.token_budget(config, precision, FREE), DTYPES[precision]
     with FakeTensorMode(), LiveBytes() as live:
         model = Transformer(config)
-        budget = hardware.token_budget(model, dtype, FREE)
         batch = random_batch(config, max(1, budget // (S + 4 * T)), S, T)
         for _ in range(2):
             with rteafor.autocast(CPU, dtype):
@@ -103,8 +103,8 @@ def main() -> None:
     print(f"| Model | Precision | Seconds a row | Saved per token, kB | Budget | {shapes} |")
     print("|---" * (5 + len(lengths)) + "|")
     for name, precision in CASES:
-        config, dtype = replace(RANDOM[name], attention_dropout=0), hardware.DTYPES[precision]
-        results = [peak_at_budget(config, dtype, S, T) for S, T in lengths]
+        config, dtype = replace(RANDOM[name], attention_dropout=0), DTYPES[precision]
+        results = [peak_at_budget(config, precision, S, T) for S, T in lengths]
         peaks = " | ".join(f"{peak / 1e9:.1f}" for _, peak in results)
         saved, seconds = saved_per_token(config, dtype)
         cells = f"{seconds:.0f} | {saved / 1e3:.0f} | {results[0][0]:,} | {peaks}"

@@ -17,11 +17,13 @@ import torch
 
 import data
 from app import cli, corpus, hardware
-from app.settings import PRESETS, SEARCH, Settings
+from app.settings import SEARCH, Options
 from convert_weights import config_from_hf, read_json, search_from_hf
+from model import DTYPES
+from rteafor import PRESETS, Recipe
 
 from . import contestants, workload
-from .contest import Entry, product_peak, race
+from .contest import Entry, race
 from .workload import Workload, needed_flops
 
 
@@ -43,7 +45,7 @@ def training(work: Workload, flags: argparse.Namespace, scratch: Path) -> None:
     views = [1 if "Teacher forcing" in entry.name else 2 for entry in entries]
     report(work, entries, [3 * needed_flops(work, lengths, rows) for rows in views])
     update, steps = entries[0].median / len(work.updates), PRESETS[flags.preset]["steps"]
-    hours = entries[0].median / len(work.examples) * Settings.batch_size * steps / 3600
+    hours = entries[0].median / len(work.examples) * Recipe.batch_size * steps / 3600
     print(f"Ours takes {1000 * update:,.0f} ms an update of {len(work.updates[0])} examples.")
     print(f"At that rate, the paper's {steps:,} updates of 16 take {hours:,.1f} hours.")
 
@@ -84,16 +86,17 @@ def growth(work: Workload, flags: argparse.Namespace, scratch: Path) -> None:
     report(work, entries, list(map(search_flops, works, entries)))
 
 
-def search_flops(work: Workload, entry: Entry) -> int:
+def search_flops(work: Workload, entry: Entry) -> float:
     return needed_flops(work, list(map(len, entry.result)), work.search.beam_size)
 
 
-def report(work: Workload, entries: list[Entry], flops: list[int]) -> None:
-    peak, first = product_peak(work.device, work.dtype), entries[0]
+def report(work: Workload, entries: list[Entry], flops: list[float]) -> None:
+    device, first = torch.device(work.device), entries[0]
+    peak = hardware.product_rate(device, work.dtype, 2048 if work.device == "cpu" else 8192, 20)
     S, T = (
         sum(len(x.ids) for x in texts) / len(texts) for texts in zip(*work.examples, strict=True)
     )
-    print(f"{hardware.describe(torch.device(work.device))}, torch {torch.__version__}")
+    print(f"{hardware.describe(device)}, torch {torch.__version__}")
     print(f"{work.precision}, whose matrix products peak at {peak / 1e9:,.0f} GFLOP/s here")
     print(f"{len(work.examples)} rows, with a mean of {S:.0f} source and {T:.0f} target tokens\n")
     print("| | Batch | Seconds (range) | Time ratio | Peak GB | Share of peak | Start-up, s |")
@@ -123,7 +126,7 @@ def fill_in(flags: argparse.Namespace, on_gpu: bool) -> None:
 def run(flags: argparse.Namespace) -> None:
     device, preset = hardware.choose_device(flags.device), PRESETS[flags.preset]
     fill_in(flags, device.type == "cuda")
-    rows = corpus.load(Settings(dataset=flags.dataset), ["test"])["test"]
+    rows = corpus.load(Options(dataset=flags.dataset), ["test"])["test"]
     pairs = corpus.trainable(rows[: flags.rows], "test")
     with TemporaryDirectory() as scratch:
         folder, tokenizer = workload.prepare(flags.model, Path(scratch))
@@ -149,8 +152,8 @@ if __name__ == "__main__":
     parser.add_argument("--preset", choices=["xsum", "cnndm"], default="xsum")
     parser.add_argument("--dataset", help="default: the preset's, under RTEAFOR_DATA or on the Hub")
     parser.add_argument("--model", help=f"an HF model, or {' or '.join(workload.RANDOM)}")
-    parser.add_argument("--device", default="")
-    parser.add_argument("--precision", choices=["auto", *hardware.DTYPES], default="auto")
+    parser.add_argument("--device")
+    parser.add_argument("--precision", choices=["auto", *DTYPES], default="auto")
     parser.add_argument("--rows", type=int, help="how many test rows a round works through")
     parser.add_argument("--batch-size", type=int, help="examples per update")
     parser.add_argument("--peer-sizes", type=int, nargs="+", help="batch sizes to try for peers")

@@ -11,9 +11,10 @@ import torch
 
 import convert_weights
 import data
-from app import hardware, models
+from app import models
+from app.sizing import forward_flops
 from beam import Search
-from model import Config, Transformer
+from model import DTYPES, Config, Transformer
 
 LARGE: dict[str, Any] = {"max_positions": 1024, "width": 1024, "heads": 16, "ff_width": 4096}
 LARGE |= {"dropout": 0.1, "attention_dropout": 0.1, "activation_dropout": 0.1}
@@ -59,6 +60,9 @@ class HashedWords:
         words = re.findall(r"\w{1,10}|\S", text)
         return [4 + zlib.crc32(word.encode()) % (self.vocab_size - 4) for word in words]
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(map(str, ids))
+
     def save(self, folder: Path) -> None:
         """It has no files."""
 
@@ -66,7 +70,7 @@ class HashedWords:
 def prepare(name: str, scratch: Path) -> tuple[Path, Any]:
     """An HF folder that every contestant loads, and its tokenizer."""
     if name not in RANDOM:
-        return models.locate(name), models.load(name).tokenizer
+        return models.locate(name, weights=True), models.load(name).tokenizer
     torch.manual_seed(0)
     tokenizer: Any = HashedWords(RANDOM[name])
     convert_weights.to_hf(Transformer(RANDOM[name]), tokenizer, Search(), scratch)
@@ -85,23 +89,14 @@ class Workload:
 
     @property
     def dtype(self) -> torch.dtype:
-        return hardware.DTYPES[self.precision]
+        return DTYPES[self.precision]
 
     @property
     def examples(self) -> list[data.Example]:
         return [example for update in self.updates for example in update]
 
 
-def forward_flops(config: Config, S: int, T: int, rows: int) -> int:
-    """The products that `rows` summaries of T tokens of one document need, without padding."""
-    D, F = config.width, config.ff_width
-    encoder = config.encoder_layers * (4 * D * D + 2 * D * F + 2 * S * D)
-    memory = config.decoder_layers * 2 * D * D
-    decoder = config.decoder_layers * (6 * D * D + 2 * D * F + (2 * S + T) * D)
-    return 2 * (S * (encoder + memory) + rows * T * (decoder + D * config.vocab_size))
-
-
-def needed_flops(work: Workload, lengths: Sequence[int], rows: int) -> int:
+def needed_flops(work: Workload, lengths: Sequence[int], rows: int) -> float:
     config = convert_weights.config_from_hf(work.folder)
     pairs = zip(work.examples, lengths, strict=True)
     return sum(forward_flops(config, len(example.source.ids), T, rows) for example, T in pairs)

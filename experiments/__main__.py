@@ -1,5 +1,3 @@
-import sys
-
 from .cli import main
 
-main(sys.argv[1:])
+main()

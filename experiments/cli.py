@@ -1,21 +1,33 @@
 """python -m experiments RECIPE: plan the runs, make them, save the numbers, and show them."""
 
 import argparse
-import hashlib
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from app import cli, models, paper, processes
-from app.console import UserError, one_line
-from app.settings import IGNORED, MACHINE, Settings, applicable, check_views, spelled
-
+from . import curves, plots
+from .core import (
+    UserError,
+    cli,
+    models,
+    one_line,
+    paper,
+    processes,
+    settings,
+    spelled,
+    storage,
+    variants,
+)
 from .recipes import RECIPES, Recipe
 from .results import Results
 from .runner import Flags, Lab, Numbers, command_line, spelled_out
 
+CURVES = "draw the NLL, the KL and the validation loss of runs"
+
 
 def parser() -> cli.Parser:
     recipes = "\n".join(f"  {name:<9}{recipe.about}" for name, recipe in RECIPES.items())
+    recipes += f"\n\n  curves RUN...  {CURVES}"
     parser = cli.Parser(
         prog="python -m experiments",
         usage="%(prog)s RECIPE [--demo] [any flags of train, for every run]",
@@ -27,7 +39,7 @@ def parser() -> cli.Parser:
     add = parser.add_argument
     add("recipe", choices=RECIPES, type=str.lower, metavar="RECIPE")
     add("--demo", action="store_true", help="on the synthetic demo, not at the paper's scale")
-    add("--seeds", type=cli.number(int, 1, 100), help="runs of each row, counting up from --seed")
+    add("--seeds", type=cli.number(1, 100), help="runs of each row, counting up from --seed")
     add("--trained", nargs="+", type=cli.model_name, metavar="M", help="measure these; train none")
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
@@ -51,14 +63,14 @@ def rows_of(recipe: Recipe, flags: Flags) -> dict[str, Flags]:
 
 def common_flags(recipe: Recipe, typed: Flags) -> Flags:
     """The flags that all the recipe's runs share."""
-    flags = {key: typed[key] for key in applicable(Settings(), "train") if key in typed}
+    flags = {key: typed[key] for key in settings.NAMES["train"] if key in typed}
     del flags["out"]
     if typed["demo"] and flags.setdefault("dataset", "demo") != "demo":
         raise UserError("--demo brings its own data. Leave out either --demo or --dataset.")
     own = {"method", *recipe.fixed}.union(*rows_of(recipe, flags).values())
     if clash := [name for name in flags if name in own]:
         raise UserError(f"This recipe sets {spelled(clash[0])} itself. Leave that flag out.")
-    usable = applicable(Settings(), "evaluate").keys() - {"model"} | {"max_target_len"}
+    usable = {*settings.NAMES["evaluate"], "max_target_len"} - {"model"}
     if typed["trained"] and (unused := [name for name in flags if name not in usable]):
         raise UserError(f"With --trained nothing is trained. Leave out {spelled(unused[0])}.")
 
@@ -72,16 +84,15 @@ def common_flags(recipe: Recipe, typed: Flags) -> Flags:
 
 def plan(recipe: Recipe, common: Flags, seeds: int) -> dict[str, list[Flags]]:
     """For each row, the flags of each seed's run."""
-    planned, first = {}, common.get("seed", Settings.seed)
+    planned, first = {}, common.get("seed", settings.DEFAULTS["seed"])
     for label, row in rows_of(recipe, common).items():
         flags = common | row
         if "dataset" not in flags:
             raise UserError("This recipe needs data. Name a --dataset, or try it with --demo.")
-        for name in IGNORED[flags.get("method", Settings.method)]:
+        for name in variants.unused(flags.get("method", settings.DEFAULTS["method"])):
             flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
-        check_views(flags)
-        count = 1 if label in recipe.one_seed else seeds
-        planned[label] = [flags | {"seed": first + offset} for offset in range(count)]
+        settings.variant_of(flags)  # refuses views that clash
+        planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]
     return planned
 
 
@@ -95,8 +106,13 @@ def check(recipe: Recipe, typed: Flags) -> None:
         raise UserError(f"This recipe trains its own models. --trained goes with {able}.")
     if typed["trained"] and typed["list"]:
         raise UserError("With --trained nothing is trained. Leave out --list.")
-    if recipe.plots and not typed["list"] and not find_spec("matplotlib"):
-        raise UserError('This recipe draws with matplotlib. Run: pip install -e ".[plots]"')
+    if recipe.plots and not typed["list"]:
+        check_matplotlib()
+
+
+def check_matplotlib() -> None:
+    if not find_spec("matplotlib"):
+        raise UserError("This draws with matplotlib. Run: pip install matplotlib")
 
 
 def title(common: Flags, trained: list[str]) -> str:
@@ -108,9 +124,8 @@ def title(common: Flags, trained: list[str]) -> str:
 
 
 def folder_for(name: str, common: Flags, seeds: int, trained: list[str]) -> Path:
-    chosen = sorted((key, value) for key, value in common.items() if key not in MACHINE)
-    digest = hashlib.sha256(repr([chosen, seeds, trained]).encode()).hexdigest()[:8]
-    return Path("runs", f"{name}-{digest}")
+    chosen = sorted((key, value) for key, value in common.items() if key not in settings.MACHINE)
+    return storage.hashed_folder(name, [chosen, seeds, trained])
 
 
 def experiment(typed: Flags) -> None:
@@ -122,27 +137,46 @@ def experiment(typed: Flags) -> None:
     if typed["redraw"]:
         return results.show()
     planned = {} if trained else plan(recipe, common, seeds)
-    lines = [command_line(flags) for runs in planned.values() for flags in runs]
     if typed["list"]:
-        return print(*lines, sep="\n")
+        runs = [
+            run for row in planned.values() for flags in row for run in recipe.candidates(flags)
+        ]
+        return print(*map(command_line, runs), sep="\n")
     for model in trained:
-        models.locate(model)
+        models.configuration(model)
     results.check_writable()
 
     baselines = {label: other for label, other in recipe.baselines.items() if label in planned}
     lab = Lab(common, baselines, models={one_line(model): model for model in trained})
-    lab.train(planned)
+    for row in list(planned.values())[:1]:
+        lab.rows(**row[0])  # a split that cannot be scored is found before any training
     numbers: Numbers = {
         "title": title(common, trained),
         "flags": spelled_out(common),
-        "commands": lines,
         "published": {label: row for label, row in recipe.published.items() if label in planned},
+        **recipe.train(lab, planned),
     }
     for measure in recipe.measures:
         numbers |= measure(lab)
+    numbers |= {"commands": lab.commands, "caveats": lab.caveats}
     results.save(numbers)
     results.show()
 
 
-def main(argv: list[str]) -> None:
-    cli.execute(experiment, cli.understood(parser(), argv))
+def draw_curves(typed: Flags) -> None:
+    check_matplotlib()
+    found = {one_line(run): curves.read(Path(run).expanduser()) for run in typed["runs"]}
+    folder = Path(typed["out"] or storage.hashed_folder("curves", typed["runs"])).expanduser()
+    with storage.staged(folder) as stage:
+        plots.save(plots.curves, {"title": "", "curves": found}, stage)
+    print(folder / "curves.png")
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv[:1] != ["curves"]:
+        return cli.execute(experiment, cli.understood(parser(), argv))
+    reader = cli.Parser(prog="python -m experiments curves", description=CURVES)
+    reader.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, finished or not")
+    reader.add_argument("--out", help="the folder for curves.png (default: one under runs/)")
+    cli.execute(draw_curves, cli.understood(reader, argv[1:]))

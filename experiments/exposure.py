@@ -5,33 +5,20 @@ The paper's Figures 3 and 4 leave their definitions open. Ours are in docs/exper
 Shapes: B documents, T summary tokens, V words in the vocabulary, D the model's width.
 """
 
-import hashlib
-import json
-from pathlib import Path
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from app import corpus, hardware
-from app.console import progress
-from app.core import Transformer, data
-from app.corpus import Pairs
-from app.models import Summarizer
-from app.run import reading
-from app.settings import Settings
-from app.storage import staged
+from .core import Transformer, data
 
-FORMAT_VERSION = 1  # of the saved measurements
 ACCURACIES = ["true", "own"]  # whether the next token is right, after either prefix
 SIMILARITIES = ["distributions", "outputs"]  # cosines between what follows the two prefixes
-METRICS = ACCURACIES + SIMILARITIES
 
 
 @torch.inference_mode()
 def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
-    """The METRICS (B, T, 4) at each step. The first `given` tokens are forced on both rows.
+    """Those four (B, T, 4) at each step. The first `given` tokens are forced on both rows.
 
     Row 0 of each document is fed the reference, and row 1 its own likeliest token.
     """
@@ -52,37 +39,15 @@ def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
     return torch.stack(metrics, dim=1)
 
 
-def measure(summarizer: Summarizer, pairs: Pairs, settings: Settings) -> list[np.ndarray]:
-    """For each pair, the METRICS (T, 4) at every token of its summary, without BART's <s>."""
-    model, tokenizer, _ = summarizer
-    hardware.ready_for_search(model, settings)
-    lengths = settings.max_source_len, settings.max_target_len
-    batcher = data.Batcher(tokenizer, model.config.start_id, *lengths, max_tokens=0)
-    examples = [batcher.example(*pair) for pair in pairs]
+def measure(
+    model: Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
+) -> list[np.ndarray]:
+    """For each example, the four (T, 4) at every token of its summary, without BART's <s>."""
     order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target.ids))
-
-    found, given = {}, len(tokenizer.bos)
-    with progress("following", len(order), "document") as bar:
-        for start in range(0, len(order), settings.decode_batch):
-            rows = order[start : start + settings.decode_batch]
-            batch = batcher.collate([examples[row] for row in rows], 0)
-            metrics = follow(model, batch.to(torch.device(settings.device)), given).cpu().numpy()
-            for row, steps in zip(rows, metrics, strict=True):
-                found[row] = steps[given : len(examples[row].target.ids)]
-            bar.update(len(rows))
+    found, given = {}, len(batcher.tokenizer.bos)
+    for start in range(0, len(order), size):
+        rows = order[start : start + size]
+        batch = batcher.collate([examples[row] for row in rows], 0).to(model.head.weight.device)
+        for row, steps in zip(rows, follow(model, batch, given).cpu().numpy(), strict=True):
+            found[row] = steps[given : len(examples[row].target.ids)]
     return [found[row] for row in range(len(examples))]
-
-
-def remembered(summarizer: Summarizer, pairs: Pairs, settings: Settings) -> list[np.ndarray]:
-    """`measure`, made once for each model, data and setting."""
-    key = [FORMAT_VERSION, summarizer.fingerprint(), corpus.fingerprint(pairs.rows)]
-    key += [settings.max_source_len, settings.max_target_len, settings.precision]
-    folder = Path("runs", f"exposure-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}")
-    path = folder / "steps.json"
-    if not path.exists():
-        steps = [x.astype(float).round(4).tolist() for x in measure(summarizer, pairs, settings)]
-        with staged(folder) as stage:
-            record = {"format_version": FORMAT_VERSION, "metrics": METRICS, "rows": steps}
-            (stage / path.name).write_text(json.dumps(record))
-    with reading(path, remedy="Delete it, and it will be measured again"):
-        return [np.array(steps) for steps in json.loads(path.read_bytes())["rows"]]

@@ -1,28 +1,34 @@
 """From a recipe's runs to its numbers."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from app import commands, comparison, corpus, hardware, scores
-from app.core import Transformer
-from app.models import Summarizer
-from app.readers import Prediction
-from app.run import Run
-from app.settings import Settings
-
-from .exposure import ACCURACIES, SIMILARITIES, remembered
+from . import damage as damage_of
+from .core import (
+    Run,
+    Summarizer,
+    comparison,
+    readers,
+    scores,
+)
+from .curves import read as read_curves
+from .exposure import ACCURACIES, SIMILARITIES, measure
 from .runner import Flags, Lab, Numbers
+from .subject import Subject
 
 BEAMS = [1, 2, 3, 5, 7, 10]
 ALIKE = 0.75  # the similarity above which the paper counts two predictions as consistent
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
+# For each row and seed: the run that trained a model, and the run that decoded with it.
+Scored = dict[str, list[tuple[Run, Run]]]
 
 
-def predictions(run: Run) -> list[Prediction]:
-    return [Prediction(**row) for row in run.results()[0]]
+def predictions(run: Run) -> list[readers.Prediction]:
+    return readers.read_predictions(run.predictions, None, "utf-8")
 
 
 def mean_scores(runs: list[Run]) -> dict[str, float]:
@@ -31,44 +37,70 @@ def mean_scores(runs: list[Run]) -> dict[str, float]:
 
 
 def rouge(lab: Lab) -> Numbers:
-    """Each row's scores, and its difference from its baseline on the seeds that both have."""
+    return compared(own_scores(lab), lab.baselines)
 
-    def facts(run: Run) -> Numbers:
+
+def damage(lab: Lab) -> Numbers:
+    return damaged(lab, own_scores(lab), lab.baselines)
+
+
+def own_scores(lab: Lab) -> Scored:
+    return {label: [(run, run) for run in runs] for label, runs in lab.runs.items()}
+
+
+def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False) -> Numbers:
+    """Each row's ROUGE, and its difference from its baseline."""
+
+    def facts(training: Run, decoding: Run) -> Numbers:
+        is_last = Path(decoding.settings["model"]) == training.folder / "last"
+        weights = training.read_log()[-1] if is_last else training.best()
         return {
-            "seed": run.settings.seed,
-            **run.results()[1],
-            "validation_loss": run.record["best"]["validation_loss"],
-            "words": fmean(len(row.prediction.split()) for row in predictions(run)),
-            **{key: run.record[key] for key in ("seconds", "hardware", "fingerprints")},
+            **{name: training.settings[name] for name in ("seed", "lr")},
+            **{name: weights[name] for name in ("step", "validation_loss")},
+            **decoding.results()[1],
+            "words": fmean(len(row.prediction.split()) for row in predictions(decoding)),
+            **{key: training.record[key] for key in ("seconds", "hardware", "fingerprints")},
         }
 
-    compared = {*lab.baselines, *lab.baselines.values()}
     by_row = {
-        label: np.stack([comparison.paired_scores(predictions(run)) for run in lab.runs[label]])
-        for label in compared
+        label: np.stack([comparison.paired_scores(predictions(run)) for _, run in scored[label]])
+        for label in dict.fromkeys([*baselines.values(), *baselines])
     }
-    differences = {}
-    for label, baseline in lab.baselines.items():
-        seeds = min(len(by_row[label]), len(by_row[baseline]))
-        found = comparison.intervals(by_row[label][:seeds] - by_row[baseline][:seeds])
-        differences[label] = {"baseline": baseline, "seeds": seeds, "intervals": found}
-    rows = {
-        label: {"mean": mean_scores(runs), "runs": list(map(facts, runs))}
-        for label, runs in lab.runs.items()
-    }
-    return {"rows": rows, "differences": differences}
+    numbers: Numbers = {"rows": {}, "differences": {}}
+    for label, seeds in scored.items():
+        mean = mean_scores([decoding for _, decoding in seeds])
+        numbers["rows"][label] = {"mean": mean, "runs": [facts(*seed) for seed in seeds]}
+    for label, baseline in baselines.items():
+        found = comparison.intervals(by_row[label] - by_row[baseline])
+        entry = {"baseline": baseline, "seeds": len(scored[label]), "intervals": found}
+        numbers["differences"][label] = entry
+    if by_article:  # by id, and with no text
+        rows = comparison.by_id(predictions(scored[label][0][1]))
+        numbers["articles"] = [
+            {"id": id} | {label: found[:, n].round(3).tolist() for label, found in by_row.items()}
+            for n, id in enumerate(row.id for row in rows if row.reference.strip())
+        ]
+    return numbers
 
 
-def articles(lab: Lab) -> Numbers:
-    """Every run's scores on every article, by id and with no text."""
-    rows = [row for row in lab.rows() if row.summary.strip()]
-    lines: list[Numbers] = [{"id": row.id} for row in rows]
-    for label, runs in lab.runs.items():
-        for run in runs:
-            _, summaries, references = zip(*predictions(run), strict=True)
-            for line, found in zip(lines, scores.per_row(summaries, references), strict=True):
-                line.setdefault(label, []).append(found.round(3).tolist())
-    return {"articles": lines}
+def damaged(lab: Lab, scored: Scored, baselines: dict[str, str]) -> Numbers:
+    """Each row's accuracy after damaged prefixes, and its difference from its baseline."""
+
+    def percentages(run: Run) -> np.ndarray:
+        name = str(run.folder) if run.command == "train" else run.settings["model"]
+        return damage_of.percentages(Subject(lab, name).measured("damage", damage_of.measure))
+
+    found = {label: np.stack([percentages(run) for _, run in x]) for label, x in scored.items()}
+    numbers = {label: {"seeds": x.mean(1).round(3).tolist()} for label, x in found.items()}
+    for label, baseline in baselines.items():
+        bounds = comparison.bounds(found[label] - found[baseline]).T.round(3).tolist()
+        numbers[label] |= {"baseline": baseline, "bounds": bounds}
+    return {"damage": numbers}
+
+
+def curves(lab: Lab) -> Numbers:
+    """Those of each row's first seed."""
+    return {"curves": {label: read_curves(runs[0].folder) for label, runs in lab.runs.items()}}
 
 
 def samples(lab: Lab) -> Numbers:
@@ -97,16 +129,13 @@ def beams(lab: Lab) -> Numbers:
     }
 
 
-def load(flags: Flags) -> tuple[Summarizer, Settings]:
-    return commands.for_search("evaluate", flags, hardware.choose_device(flags.get("device", "")))
-
-
-def length_grid(settings: Settings, model: Transformer) -> list[Flags]:
+def length_grid(summarizer: Summarizer) -> list[Flags]:
     """Around the settings in force, which come first so that they win a tie."""
-    longest = settings.max_len
-    minima = settings.min_len, 0, longest // 4, longest // 2
-    maxima = longest, max(2, 3 * longest // 4), min(5 * longest // 4, model.config.max_positions)
-    penalties = settings.length_penalty, 0.6, 1.0, 2.0
+    search, room = summarizer.search, summarizer.model.config.max_positions
+    longest = search.max_len
+    minima = search.min_len, 0, longest // 4, longest // 2
+    maxima = longest, max(2, 3 * longest // 4), min(5 * longest // 4, room)
+    penalties = search.length_penalty, 0.6, 1.0, 2.0
     return [
         {"min_len": low, "max_len": high, "length_penalty": penalty}
         for low, high, penalty in dict.fromkeys(product(minima, maxima, penalties))
@@ -118,9 +147,8 @@ def lengths(lab: Lab) -> Numbers:
     """Each model's scores under each setting, best first by the mean of ROUGE-1, -2 and -Lsum."""
     rows, found = lab.rows(split="validation"), {}
     for label, name in lab.models.items():
-        (model, _, _), settings = load(lab.for_search(name))
         tried: list[Numbers] = []
-        for flags in length_grid(settings, model):
+        for flags in length_grid(Subject(lab, name).summarizer):
             metrics = mean_scores([lab.evaluate(name, rows, split="validation", **flags)])
             mean = fmean(metrics[score] for score in ("rouge1", "rouge2", "rougeLsum"))
             tried.append({"flags": flags, "scores": metrics, "mean": mean})
@@ -128,16 +156,11 @@ def lengths(lab: Lab) -> Numbers:
     return {"lengths": found}
 
 
-def exposure(lab: Lab, of: Container[str] | None = None) -> Numbers:
+def exposure(lab: Lab) -> Numbers:
     """Figures 3 and 4. Each model is compared with the first, by a bootstrap over documents."""
-    pairs = corpus.trainable(lab.rows(), lab.flags.get("split", Settings.split))
-    length = {key: value for key, value in lab.flags.items() if key == "max_target_len"}
     found, first = {}, None
     for label, name in lab.models.items():
-        if of is not None and label not in of:
-            continue
-        summarizer, settings = load(lab.for_search(name, **length))
-        rows = remembered(summarizer, pairs, settings)
+        rows = Subject(lab, name).measured("exposure", measure)
         right, alike = zip(*(np.hsplit(row, [len(ACCURACIES)]) for row in rows), strict=True)
         # For each document: its four metrics, and the shares of its predictions that are alike.
         means = 100 * np.hstack([[x.mean(0) for x in rows], [(x > ALIKE).mean(0) for x in alike]])

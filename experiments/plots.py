@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from app.scores import NAMES
-
+from .core import scores
+from .curves import FIGURES
+from .damage import LABELS
 from .measures import ALIKE, EDGES
 from .runner import Numbers
 
@@ -61,7 +62,9 @@ def triangles(figure: Figure, numbers: Numbers, what: str) -> None:
             axes.text(x, y, f"{grid[y, x]:.2f}", ha="center", va="center", color=colour, size=8)
         axes.set_xticks(range(len(values)), values)
         axes.set_yticks(range(len(values)), values)
-        axes.set(title=NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}")
+        axes.set(
+            title=scores.NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}"
+        )
 
 
 def figure2(figure: Figure, numbers: Numbers) -> None:
@@ -99,10 +102,45 @@ def figure5(figure: Figure, numbers: Numbers) -> None:
     for axes, name in zip(figure.subplots(1, 3), SCORES, strict=True):
         for row, style in styled(numbers["beams"]):
             sizes = list(map(int, row))
-            axes.plot(sizes, [scores[name] for scores in row.values()], marker=".", **style)
-            axes.set(title=NAMES[name], xlabel="beam size", xticks=sizes)
+            axes.plot(sizes, [found[name] for found in row.values()], marker=".", **style)
+            axes.set(title=scores.NAMES[name], xlabel="beam size", xticks=sizes)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
 
 
 def figure6(figure: Figure, numbers: Numbers) -> None:
     triangles(figure, numbers, "β")
+
+
+def curves(figure: Figure, numbers: Numbers) -> None:
+    for axes, (name, title) in zip(figure.subplots(1, 3), FIGURES.items(), strict=True):
+        for row, style in styled(numbers["curves"]):
+            axes.plot(*row[name], marker="." if len(row[name][0]) < 30 else None, **style)
+        axes.set(title=title, xlabel="update")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+
+
+def study(figure: Figure, numbers: Numbers) -> None:
+    """Differences from the baseline with their intervals, so that 0 is no effect."""
+    left, right = figure.subplots(1, 2, width_ratios=[5, 3])
+    colours = "#0072B2", "#D55E00"
+    for n, (label, row) in enumerate(numbers["differences"].items()):
+        ours, theirs = (numbers["damage"][name] for name in (label, row["baseline"]))
+        means = np.mean(ours["seeds"], axis=0) - np.mean(theirs["seeds"], axis=0)
+        rouge = np.array([list(row["intervals"][name].values()) for name in SCORES]).T
+        for axes, (mean, low, high) in (left, (means, *np.array(ours["bounds"]).T)), (right, rouge):
+            places = np.arange(len(mean)) + 0.2 * n - 0.1
+            axes.vlines(places, low, high, color=colours[n], linewidth=2)
+            axes.plot(places, mean, "o", color=colours[n], label=f"{label.split()[-1]} weights")
+    left.set_xticks(range(len(LABELS)), LABELS)
+    left.set(title="Next word right", xlabel="wrong words in the prefix")
+    left.set(ylabel="R-TeaFor minus teacher forcing, in points\n(95% intervals)")
+    right.set_xticks(range(len(SCORES)), [scores.NAMES[name] for name in SCORES])
+    right.set(title="Summaries")
+    for axes in left, right:
+        axes.axhline(0, color="#888888", linewidth=1)
+    left.legend()
+
+
+# The measure that each plot is drawn from. Numbers saved by an earlier release may lack it.
+NEEDS: dict[Plot, str] = {figure2: "rows", figure3: "exposure", figure4: "exposure"}
+NEEDS |= {figure5: "beams", figure6: "rows", curves: "curves", study: "damage"}

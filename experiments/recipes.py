@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import combinations_with_replacement, product
 
-from app import paper
-
-from . import measures, plots, tables
+from . import measures, plots, study
+from .core import paper, rteafor
 from .plots import Plot
-from .runner import Lab, Numbers
+from .runner import Flags, Lab, Numbers
 
 TEACHER, RTEAFOR = "teacher forcing", "R-TeaFor"
-TWO_PASSES = "R-TeaFor, two encoder passes"
 ABLATION = "--dataset xsum --model facebook/bart-base"
 TWO = {TEACHER: "--method teacher-forcing", RTEAFOR: ""}
 FOUR = {
@@ -21,6 +18,9 @@ FOUR = {
     "augmentation": "--method augmentation",
     RTEAFOR: "",
 }
+# Any method that has been added to the table in rteafor.py.
+PAPERS = {"rteafor", "teacher-forcing", "pairwise", "augmentation"}
+ADDED = {name: f"--method {name}" for name in rteafor.METHODS if name not in PAPERS}
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Recipe:
     scale: str  # the flags of every run. --demo replaces them
     runs: dict[str, str]  # each row's label, and its own flags
     measures: Sequence[Callable[[Lab], Numbers]]
-    tables: Sequence[Callable[[Numbers], str]]
     plots: Sequence[Plot] = ()
     seeds: int | None = 1  # how many each row is trained with; None where only one makes sense
-    one_seed: Sequence[str] = ()  # rows that get one seed whatever the others get
     fixed: Sequence[str] = ()  # settings that it relies on, beside those in `runs`
     baselines: dict[str, str] = field(default_factory=dict)  # what a row is compared with
     published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     demo_runs: dict[str, str] | None = None  # where the rows themselves name data and models
+    train: Callable[[Lab, dict[str, list[Flags]]], Numbers] = Lab.train
+    candidates: Callable[[Flags], list[Flags]] = lambda flags: [flags]  # what a run might become
 
 
 def in_table_1(dataset: str, model: str, method: str) -> str:
@@ -64,19 +64,23 @@ FIGURE_3 = Recipe(
     runs=FOUR,
     seeds=None,
     measures=[measures.exposure],
-    tables=[tables.exposure],
     plots=[plots.figure3],
 )
 RECIPES = {
     "compare": Recipe(
         about="does R-TeaFor help on this --dataset?",
         scale="",
-        runs=TWO,
+        runs=TWO | ADDED,
         seeds=3,
-        baselines={RTEAFOR: TEACHER},
-        measures=[measures.rouge, measures.samples, measures.exposure],
-        tables=[tables.samples, tables.exposure, tables.rouge, tables.differences],
-        plots=[plots.figure4],
+        baselines=dict.fromkeys([RTEAFOR, *ADDED], TEACHER),
+        measures=[
+            measures.rouge,
+            measures.samples,
+            measures.exposure,
+            measures.damage,
+            measures.curves,
+        ],
+        plots=[plots.figure4, plots.curves],
     ),
     "table1": Recipe(
         about="BART and PEGASUS on CNN/DailyMail and XSum",
@@ -93,7 +97,6 @@ RECIPES = {
         },
         published={in_table_1(*row): scores for row, scores in paper.TABLE_1.items()},
         measures=[measures.rouge],
-        tables=[tables.rouge, tables.differences],
     ),
     "table2": Recipe(
         about="what should replace a token?",
@@ -114,14 +117,12 @@ RECIPES = {
             "mask": (42.72, 19.24, 34.75),
         },
         measures=[measures.rouge],
-        tables=[tables.rouge, tables.differences],
     ),
     "figure2": Recipe(
         about="the share of summaries that each view augments",
         scale=ABLATION,
         runs=rate_pairs(),
         measures=[measures.rouge],
-        tables=[tables.rouge],
         plots=[plots.figure2],
     ),
     "figure3": FIGURE_3,
@@ -134,7 +135,6 @@ RECIPES = {
         runs={f"α = {alpha}": f"--alpha {alpha}" for alpha in (0.01, 0.02, 0.04, 0.08, 0.16)},
         fixed=["beam_size"],
         measures=[measures.beams],
-        tables=[tables.beams],
         plots=[plots.figure5],
     ),
     "figure6": Recipe(
@@ -143,7 +143,6 @@ RECIPES = {
         runs=beta_pairs(),
         fixed=["first_rate", "rate"],
         measures=[measures.rouge],
-        tables=[tables.rouge],
         plots=[plots.figure6],
     ),
     "lengths": Recipe(
@@ -152,19 +151,17 @@ RECIPES = {
         runs={RTEAFOR: "--split validation"},
         seeds=None,
         measures=[measures.lengths],
-        tables=[tables.lengths],
     ),
     "study": Recipe(
         about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
-        scale="--preset xsum --model facebook/bart-base --epochs 1 --lr 1e-4 --max-source-len 128 "
-        "--precision fp32",
-        runs=FOUR | {TWO_PASSES: "--encoder-passes 2"},
+        scale="--preset xsum --model facebook/bart-base --epochs 6 --batch-size 8 "
+        "--max-source-len 96 --save-every 20",
+        runs=TWO,
         seeds=3,
-        one_seed=["pairwise", "augmentation", TWO_PASSES],
-        baselines=dict.fromkeys([RTEAFOR, "pairwise", "augmentation"], TEACHER)
-        | {TWO_PASSES: RTEAFOR},
-        measures=[measures.rouge, measures.articles, partial(measures.exposure, of=FOUR)],
-        tables=[tables.rouge, tables.differences, tables.exposure],
-        plots=[plots.figure3, plots.figure4],
+        baselines={RTEAFOR: TEACHER},
+        train=study.train,
+        candidates=study.candidates,
+        measures=[study.best_and_last, measures.curves],
+        plots=[plots.study, plots.curves, plots.figure3, plots.figure4],
     ),
 }

@@ -3,11 +3,8 @@
 import json
 from pathlib import Path
 
-from app.console import UserError, one_line
-from app.run import check_version, reading
-from app.storage import staged
-
-from . import plots
+from . import plots, tables
+from .core import UserError, one_line, storage
 from .recipes import RECIPES
 from .runner import Numbers
 
@@ -23,9 +20,9 @@ class Results:
     def read(self) -> Numbers:
         if not self.numbers.exists():
             raise UserError(f"There is no {self.numbers}. Run the recipe without --redraw.")
-        with reading(self.numbers, remedy="Move it away, or name another --out"):
+        with storage.reading(self.numbers, remedy="Move it away, or name another --out"):
             numbers = json.loads(self.numbers.read_bytes())
-            check_version(numbers, self.numbers, FORMAT_VERSION)
+            storage.check_version(numbers, self.numbers, FORMAT_VERSION)
             if (other := numbers["recipe"]) != self.name:
                 raise UserError(f"{self.folder} holds the results of {other}. Name another --out.")
         return numbers
@@ -36,12 +33,12 @@ class Results:
             self.read()
         elif taken := [f for f in (*self.drawn, "scores.jsonl") if (self.folder / f).exists()]:
             raise UserError(f"{self.folder} has a {taken[0]} already. Name another --out.")
-        with staged(self.folder):
+        with storage.staged(self.folder):
             pass
 
     def save(self, numbers: Numbers) -> None:
         numbers = {"format_version": FORMAT_VERSION, "recipe": self.name, **numbers}
-        with staged(self.folder) as stage:
+        with storage.staged(self.folder) as stage:
             if articles := numbers.pop("articles", None):
                 lines = [json.dumps(line, separators=(",", ":")) + "\n" for line in articles]
                 (stage / "scores.jsonl").write_text("".join(lines))
@@ -51,9 +48,11 @@ class Results:
         numbers = self.read()
         lines = f"{self.name}: {self.recipe.about}", numbers["title"], one_line(numbers["flags"])
         heading = "\n".join(filter(None, lines))
-        report = "\n\n".join([heading, *(table(numbers) for table in self.recipe.tables)])
-        with staged(self.folder) as stage:
+        report = "\n\n".join([heading, *tables.report(numbers)])
+        drawn = [plot for plot in self.recipe.plots if plots.NEEDS[plot] in numbers]
+        with storage.staged(self.folder) as stage:
             (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
-            for plot in self.recipe.plots:
+            for plot in drawn:
                 plots.save(plot, numbers, stage)
-        print(f"{report}\n\nSaved in {self.folder}: {', '.join([self.numbers.name, *self.drawn])}")
+            files = [self.numbers.name, *sorted(file.name for file in stage.iterdir())]
+        print(f"{report}\n\nSaved in {self.folder}: {', '.join(files)}")

@@ -1,21 +1,15 @@
 """Makes a recipe's runs. Each is an ordinary command, so one that is finished is only read."""
 
 import gc
-import io
 import shlex
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from app import commands, corpus
-from app.console import UserError, note
-from app.readers import Row
-from app.run import OtherRun, Run
-from app.settings import Settings, applicable, spelled
+from .core import OtherRun, Run, UserError, corpus, jobs, note, readers, settings, spelled
 
 Flags = dict[str, Any]  # as the command line's parser gives them
 Numbers = dict[str, Any]  # what goes into results.json
@@ -32,20 +26,6 @@ def command_line(flags: Flags) -> str:
     return f"python rteafor.py train {spelled_out(flags)}"
 
 
-def quietly(command: Callable[..., Run | None], *arguments: Any) -> Run:
-    """A command, with its progress but without its printed results."""
-    gc.collect()
-    torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
-    try:
-        with redirect_stdout(io.StringIO()):
-            run = command(*arguments)
-    except OtherRun as error:  # a recipe's --out does not move its runs
-        remedy = "Undo the change, or give the changed data or model a new name."
-        raise UserError(f"{error.cause} {remedy}") from error
-    assert run is not None  # there is one process
-    return run
-
-
 @dataclass
 class Lab:
     """A recipe's trained models, for its measures to look at."""
@@ -54,26 +34,42 @@ class Lab:
     baselines: dict[str, str]
     runs: dict[str, list[Run]] = field(default_factory=dict)  # for each row, a run for each seed
     models: dict[str, str] = field(default_factory=dict)  # each row's first, or those of --trained
+    commands: list[str] = field(default_factory=list)  # of the training runs
+    caveats: list[str] = field(default_factory=list)  # of runs that other code made
 
-    def train(self, plan: dict[str, list[Flags]]) -> None:
-        todo = [(label, flags) for label, seeds in plan.items() for flags in seeds]
-        if todo:
-            self.rows(**todo[0][1])  # a split that cannot be scored is found before any training
-        for number, (label, flags) in enumerate(todo, 1):
-            note(f"\nRun {number} of {len(todo)}: {command_line(flags)}")
-            run = quietly(commands.train, dict(flags))
-            self.runs.setdefault(label, []).append(run)
-            self.models.setdefault(label, str(run.folder))
+    def make(self, job: Callable[..., Run | None], *arguments: Any) -> Run:
+        gc.collect()
+        torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
+        try:
+            run = job(*arguments)
+        except OtherRun as error:  # a recipe's --out does not move its runs
+            remedy = "Undo the change, or give the changed data or model a new name."
+            raise UserError(f"{error.cause} {remedy}") from error
+        assert run is not None  # there is one process
+        if run.caveat():
+            self.caveats.append(str(run.folder))
+        return run
+
+    def train_one(self, flags: Flags) -> Run:
+        self.commands.append(command_line(flags))
+        note(f"\nRun {len(self.commands)}: {self.commands[-1]}")
+        return self.make(jobs.train, flags)
+
+    def train(self, plan: dict[str, list[Flags]]) -> Numbers:
+        for label, seeds in plan.items():
+            self.runs[label] = list(map(self.train_one, seeds))
+            self.models[label] = str(self.runs[label][0].folder)
+        return {}
 
     def for_search(self, model: str, **changes: Any) -> Flags:
-        names = applicable(Settings(), "evaluate")
+        names = settings.NAMES["evaluate"]
         return {k: v for k, v in self.flags.items() if k in names} | changes | {"model": model}
 
-    def rows(self, **changes: Any) -> list[Row]:
+    def rows(self, **changes: Any) -> list[readers.Row]:
         """One file is cut as `train` cuts it, so no model is measured on what it has learned."""
-        s = Settings(**self.flags | changes)
+        s = settings.options_of(self.flags | changes)
         wanted = corpus.SPLITS if Path(s.dataset).expanduser().is_file() else [s.split]
-        rows = corpus.load(s, wanted)[s.split][: s.limit or None]
+        rows = corpus.load(s, wanted)[s.split][: s.limit]
         if sum(map(corpus.is_complete, rows)) < 2:
             raise UserError(
                 f"An experiment needs two {s.split} rows or more with a document and a summary. "
@@ -81,6 +77,6 @@ class Lab:
             )
         return rows
 
-    def evaluate(self, model: str, rows: list[Row], **changes: Any) -> Run:
-        note(f"\nDecoding {model} with {spelled_out(changes)}")
-        return quietly(commands.evaluate, self.for_search(model, **changes), rows)
+    def evaluate(self, model: str, rows: list[readers.Row], **changes: Any) -> Run:
+        note(f"\nDecoding {model} {spelled_out(changes)}")
+        return self.make(jobs.evaluate, self.for_search(model, **changes), rows)

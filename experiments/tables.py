@@ -3,13 +3,15 @@
 import textwrap
 from statistics import fmean
 
-from app import comparison
-from app.console import one_line
-from app.scores import NAMES
+import numpy as np
 
+from .core import comparison, one_line, scores
+from .damage import LABELS
 from .exposure import SIMILARITIES
 from .measures import ALIKE
 from .runner import Numbers, spelled_out
+
+NAMES = scores.NAMES
 
 
 def aligned(rows: list[list[str]]) -> str:
@@ -19,8 +21,8 @@ def aligned(rows: list[list[str]]) -> str:
     return "\n".join("   ".join(line).rstrip() for line in lines)
 
 
-def four(scores: dict[str, float]) -> list[str]:
-    return [f"{scores[name]:.2f}" for name in NAMES]
+def four(found: dict[str, float]) -> list[str]:
+    return [f"{found[name]:.2f}" for name in NAMES]
 
 
 def rouge(numbers: Numbers) -> str:
@@ -62,9 +64,9 @@ def samples(numbers: Numbers) -> str:
 
 def beams(numbers: Numbers) -> str:
     rows = [
-        [label, size, *four(scores)]
+        [label, size, *four(found)]
         for label, sizes in numbers["beams"].items()
-        for size, scores in sizes.items()
+        for size, found in sizes.items()
     ]
     return aligned([["", "beam", *NAMES.values()], *rows])
 
@@ -89,3 +91,37 @@ def exposure(numbers: Numbers) -> str:
             cells = [f"{low:+.1f} to {high:+.1f}" for low, high in row["bounds"]]
             table.append(["  minus the first, 95%", *cells])
     return aligned(table)
+
+
+def damage(numbers: Numbers) -> str:
+    table = [["% of next words right, after", *LABELS]]
+    for label, row in numbers["damage"].items():
+        means = np.mean(row["seeds"], axis=0)
+        table.append([label, *(f"{mean:.2f}" for mean in means)])
+        if "baseline" in row:
+            differences = means - np.mean(numbers["damage"][row["baseline"]]["seeds"], axis=0)
+            table.append([f"  minus {row['baseline']}", *(f"{x:+.2f}" for x in differences)])
+            table.append(["  95% interval", *(f"{a:+.2f} to {b:+.2f}" for a, b in row["bounds"])])
+    return aligned(table)
+
+
+def rates(numbers: Numbers) -> str:
+    rows = numbers["rates"]
+    header = ["lowest validation loss, at --lr", *next(iter(rows.values()))]
+    return aligned([header, *([name, *(f"{x:.4f}" for x in rows[name].values())] for name in rows)])
+
+
+def caveats(numbers: Numbers) -> str:
+    return (
+        "These runs were made, wholly or partly, by other code: the five files have been edited or "
+        "upgraded. If the change bears on them, delete them and type the command again.\n  "
+        + "\n  ".join(dict.fromkeys(numbers["caveats"]))
+    )
+
+
+def report(numbers: Numbers) -> list[str]:
+    """A table for each measure that was taken."""
+    tables = {"samples": samples, "exposure": exposure, "beams": beams, "lengths": lengths}
+    tables |= {"rates": rates, "damage": damage, "rows": rouge, "differences": differences}
+    tables |= {"caveats": caveats}
+    return [table(numbers) for key, table in tables.items() if numbers.get(key)]

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,25 @@ def script(tmp_path):
         )
 
     return start
+
+
+@pytest.fixture
+def checkout(script, tmp_path):
+    """A copy of the program in the working folder, for a learner to edit."""
+    for path in tiny.ROOT.glob("*.py"):
+        shutil.copy(path, tmp_path)
+    for name in "app", "experiments":
+        shutil.copytree(tiny.ROOT / name, tmp_path / name)
+
+    def edit(name, old, new):
+        source = (tmp_path / name).read_text(encoding="utf-8")
+        assert source.count(old) == 1
+        (tmp_path / name).write_text(source.replace(old, new), encoding="utf-8")
+
+    def run(*words):
+        process = script(*words, PYTHONPATH="", PYTHONDONTWRITEBYTECODE="1")
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        return SimpleNamespace(out=out, err=err)
+
+    return SimpleNamespace(folder=tmp_path, edit=edit, run=run)

@@ -5,6 +5,7 @@ import re
 import shutil
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -13,7 +14,7 @@ from safetensors.torch import load_file
 
 import rteafor
 from app import cli, models, paper
-from app.settings import schedule, settle
+from app.settings import search_of
 from beam import Search
 
 
@@ -132,10 +133,10 @@ def large(hf_folder):
 
 def test_flags_beat_the_preset_which_beats_the_checkpoint(large):
     own = Search(beam_size=8, max_len=142, length_penalty=2.0)
-    assert settle("evaluate", {"dataset": "mine"}, large, own).max_len == 142
-    assert settle("evaluate", {"dataset": "xsum"}, large, own).max_len == 64
-    assert settle("evaluate", {"dataset": "mine", "preset": "cnndm"}, large, own).max_len == 128
-    assert settle("evaluate", {"dataset": "xsum", "max_len": 9}, large, own).max_len == 9
+    assert search_of({"dataset": "mine"}, own, large).max_len == 142
+    assert search_of({"dataset": "xsum"}, own, large).max_len == 64
+    assert search_of({"dataset": "mine", "preset": "cnndm"}, own, large).max_len == 128
+    assert search_of({"dataset": "xsum", "max_len": 9}, own, large).max_len == 9
 
 
 def test_a_checkpoint_with_no_lengths_of_its_own_is_not_cut_at_20(hf_folder):
@@ -148,21 +149,24 @@ def test_a_checkpoint_with_no_lengths_of_its_own_is_not_cut_at_20(hf_folder):
 )
 def test_nothing_typed_is_the_papers_recipe(large, dataset, table_3):
     model, lr = (paper.BART, 3e-5) if large.family == "bart" else (paper.PEGASUS, 1e-4)
-    s = schedule(settle("train", {"dataset": dataset, "model": model}, large, Search()), 204_045)
+    settings = tiny.in_force({"dataset": dataset, "model": model}, large)
+    s = SimpleNamespace(**settings)
     assert (s.steps, s.max_source_len, s.max_target_len, s.beam_size, s.max_len) == table_3
     assert (s.lr, s.warmup, s.batch_size, s.alpha, s.beta) == (lr, 500, 16, 0.04, 0.4)
     assert (s.label_smoothing, s.weight_decay, s.min_len, s.length_penalty) == (0.1, 0.01, 0, 1)
 
     row = paper.TABLE_1[dataset, model, "rteafor"]
-    assert tuple(paper.published_scores(replace(s, seed=1, precision="fp16")).values()) == row
+    assert (
+        tuple(paper.published_scores(settings | {"seed": 1, "precision": "fp16"}).values()) == row
+    )
     for change in {"alpha": 0.1}, {"limit": 9}, {"model": "facebook/bart-base"}, {"dataset": "x"}:
-        assert paper.published_scores(replace(s, **change)) is None
+        assert paper.published_scores(settings | change) is None
 
 
 def test_without_a_preset_three_epochs_and_a_tenth_for_warm_up(large):
-    settings = settle("train", {"dataset": "mine", "model": "mine"}, large, Search())
-    assert (schedule(settings, 1600).steps, schedule(settings, 1600).warmup) == (300, 30)
-    assert schedule(replace(settings, warmup=200), 1600).warmup == 200
+    assert rteafor.make_recipe(large).for_rows(1600) == (300, 30)
+    assert rteafor.make_recipe(large, warmup=200).for_rows(1600) == (300, 200)
+    assert rteafor.make_recipe(large, "xsum", epochs=2).for_rows(1600) == (200, 20)
 
 
 def test_evaluate_gives_one_prediction_per_row_in_order(command, hf_folder, tmp_path):
@@ -193,7 +197,7 @@ def test_summarize_prints_a_line_per_document(command, script, hf_folders, tmp_p
     [
         ("--dataset xsun", "no file or folder xsun"),
         ("--dataset absent/train.csv", "no file or folder absent/train.csv"),
-        ("--model ./absent", "No folder ./absent"),
+        ("--model ./absent", "./absent: there is no such folder"),
         ("--model .", "config.json"),
         ("--method rdrop", "choose from"),
         ("--beta 1.5", "from 0 to 1"),

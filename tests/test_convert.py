@@ -120,7 +120,7 @@ FAULTS = {
     "size mismatch": spoil_config(vocab_size=7),
     "holds more than weights": pickle_with_an_object,
     "no model.safetensors": take_tensors,
-    "missing or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
+    "truncated or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
     "holds its config.json": lambda folder: (folder / "config.json").unlink(),
     "not BART's byte-level BPE": lambda folder: (folder / "tokenizer.json").write_text(
         '{"pre_tokenizer": {"type": "Metaspace"}}'

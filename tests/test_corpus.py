@@ -7,11 +7,11 @@ import tiny
 
 from app import corpus
 from app.console import UserError
-from app.settings import Settings
+from app.settings import Options
 
 
-def ids(dataset, wanted=corpus.SPLITS, **settings):
-    splits = corpus.load(Settings(dataset=str(dataset), **settings), wanted)
+def ids(dataset, wanted=corpus.SPLITS):
+    splits = corpus.load(Options(dataset=str(dataset)), wanted)
     return {split: [int(row.id) for row in rows] for split, rows in splits.items()}
 
 
@@ -81,12 +81,12 @@ def test_a_folder_named_like_a_preset(command, train_flags, tmp_path):
     assert "document:  The mill" in result.out
 
 
-def test_missing_splits_are_held_out_whatever_the_seed_or_the_order(tmp_path, capsys):
+def test_missing_splits_are_held_out_whatever_the_order(tmp_path, capsys):
     splits = ids(write(tmp_path / "all.jsonl", range(50)))
     assert [len(rows) for rows in splits.values()] == [40, 5, 5]
     assert sorted(sum(splits.values(), [])) == list(range(50))
     assert "no validation split, so 5 training rows are held out" in capsys.readouterr().err
-    again = ids(write(tmp_path / "all.jsonl", reversed(range(50))), seed=7)
+    again = ids(write(tmp_path / "all.jsonl", reversed(range(50))))
     assert {split: rows[::-1] for split, rows in again.items()} == splits
 
 

@@ -1,5 +1,6 @@
-"""The GPU against the CPU. Without a GPU, these skip."""
+"""The GPU against the CPU. Each test also runs on the CPU, which shows that it can fail."""
 
+import json
 import warnings
 from contextlib import contextmanager
 from copy import deepcopy
@@ -9,27 +10,35 @@ import faulty
 import pytest
 import tiny
 import torch
+from torch.overrides import TorchFunctionMode
 
 import experiments.cli
 import rteafor
 from app import models
 from beam import Search, beam_search
+from bench import gpu
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-def three_updates(summarizer, device, dtype=torch.float32):
-    model = tiny.without_dropout(deepcopy(summarizer.model)).to(device)
-    updates = tiny.batcher(summarizer, 200).updates(tiny.pairs(12), 4, 0, range(1, 4))
-    optimizer = rteafor.make_optimizer(model, 0.01)
-    return lambda: tiny.train(model, tiny.method(beta=1), updates, optimizer, dtype)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+CUDA = pytest.param("cuda", marks=needs_cuda)
+on_both = pytest.mark.parametrize("device", ["cpu", CUDA])
 
 
 @contextmanager
-def counted_waits():
+def counted_waits(device):
+    """A GPU reports each wait itself. On a CPU, the calls that would wait are counted."""
     waits = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+
+    class Reads(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func.__name__ in ("item", "tolist", "nonzero", "__bool__", "__int__", "__float__"):
+                waits.append(func)
+            return func(*args, **kwargs or {})
+
+    if device == "cpu":
+        with Reads():
+            yield waits
+        return
+    with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
             yield waits
@@ -38,44 +47,76 @@ def counted_waits():
     waits += [warning for warning in caught if "called a synchronizing" in str(warning.message)]
 
 
+@on_both
+def test_a_wait_is_seen(device):
+    x = torch.ones(2, device=device)
+    with counted_waits(device) as waits:
+        assert (x + x).sum().item() == 4
+    assert len(waits) == 1
+
+
+def three_updates(summarizer, device, dtype=torch.float32):
+    model = tiny.without_dropout(deepcopy(summarizer.model)).to(device)
+    updates = list(tiny.batcher(summarizer, 200).updates(tiny.pairs(12), 4, 0, range(1, 4)))
+    optimizer = rteafor.make_optimizer(model, 0.01)
+    return lambda: tiny.train(model, tiny.method(beta=1), updates, optimizer, dtype)
+
+
+@on_both
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03), (torch.float16, 0.03)]
 )
-def test_training_equals_the_cpus_with_one_wait_per_update(hf_folder, dtype, tolerance):
-    if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+def test_training_equals_the_cpus_with_one_wait_per_update(hf_folder, device, dtype, tolerance):
+    if (device, dtype) == ("cuda", torch.bfloat16) and not torch.cuda.is_bf16_supported(False):
         pytest.skip("this GPU has no bf16")
     summarizer = models.load(str(hf_folder))
-    on_cpu, on_gpu = three_updates(summarizer, "cpu"), three_updates(summarizer, "cuda", dtype)
-    with counted_waits() as waits:
-        losses = [figures["loss"] for figures in on_gpu()]
-    assert losses == pytest.approx([figures["loss"] for figures in on_cpu()], rel=tolerance)
-    assert len(waits) <= 3
+    reference, tested = three_updates(summarizer, "cpu"), three_updates(summarizer, device, dtype)
+    with counted_waits(device) as waits:
+        losses = [figures["loss"] for figures in tested()]
+    assert losses == pytest.approx([figures["loss"] for figures in reference()], rel=tolerance)
+    assert len(waits) == 3
 
 
-def test_search_equals_the_cpus_with_one_wait_per_step(hf_folder):
-    model = models.load(str(hf_folder)).model
+@on_both
+def test_search_equals_the_cpus_with_one_wait_per_step(hf_folder, device):
+    model, steps = models.load(str(hf_folder)).model, []
     source, mask = tiny.padded(tiny.hf_config(hf_folder), [12, 3, 7, 9, 2])
     search = Search(beam_size=3, min_len=5, max_len=20)
     expected = beam_search(model, source, mask, search)
-    on_gpu = model.cuda(), source.cuda(), mask.cuda()
-    with counted_waits() as waits:
-        assert beam_search(*on_gpu, search) == expected
-    assert len(waits) <= 19 + 2  # the steps, the documents' lengths and the result
+    moved = model.to(device), source.to(device), mask.to(device)
+    model.head.register_forward_hook(lambda *_: steps.append(None))
+    with counted_waits(device) as waits:
+        assert beam_search(*moved, search) == expected
+    assert len(waits) == len(steps) + 2  # the documents' lengths and the result are the two
 
 
-@pytest.mark.parametrize("more", [[], ["--compile"]])
-def test_a_run_moves_from_the_cpu_to_the_gpu(command, train_flags, more):
+@pytest.mark.parametrize("words", ["cpu", CUDA, pytest.param("cuda --compile", marks=needs_cuda)])
+def test_a_run_begun_on_the_cpu_goes_on_where_it_stopped(command, train_flags, words):
     def interrupt():
         raise KeyboardInterrupt
 
+    flags = *train_flags, "--dropout", 0, "--beta", 1  # so that no device draws anything
+    command(*flags, "--out", "whole")
     with pytest.MonkeyPatch.context() as patch:
         faulty.plant("update", 4, interrupt, patch.setattr)
-        command(*train_flags, "--out", "run", fails=True)
-    command(*train_flags, "--out", "run", "--device", "cuda", "--precision", "auto", *more)
-    assert len(tiny.read_jsonl(Path("run/log.jsonl"))) == 6
+        command(*flags, "--out", "run", fails=True)
+    err = command(*flags, "--out", "run", "--device", *words.split()).err
+    assert "Continuing from update 3" in err
+    used = json.loads(Path("run/run.json").read_bytes())["settings"]["device"]
+    assert used.startswith(words.split()[0])
+    logs = [tiny.read_jsonl(Path(name, "log.jsonl")) for name in ("whole", "run")]
+    whole, moved = ([line["loss"] for line in log] for log in logs)
+    assert moved == pytest.approx(whole, rel=1e-4)  # without Adam's moments, they would part
 
 
-@pytest.mark.parametrize("words", ["table2 --rate 0.5 --encoder-passes 2", "figure4"])
-def test_the_variants_and_the_exposure_figures(command, train_flags, words):
+@needs_cuda
+@pytest.mark.parametrize("words", ["table2 --rate 0.5 --encoder-passes 2", "compare --seeds 1"])
+def test_the_variants_and_the_measures(command, train_flags, words):
     flags = [*train_flags, "--device", "cuda", "--precision", "auto"]
     assert "teacher forcing" in command(*words.split(), *flags, main=experiments.cli.main).out
+
+
+def test_the_gpu_check_runs_at_a_small_size(command):
+    rows = [row.split(" | ") for row in command("--device", "cpu", main=gpu.main).out.splitlines()]
+    timed = [row for row in rows if row[1:2] in (["xsum"], ["cnndm"])]
+    assert len(timed) == 4 and all(float(row[4].replace(",", "")) > 0 for row in timed)

@@ -32,7 +32,7 @@ def test_bart_reads_back_any_text(bart, text):
 
 def test_control_tokens_typed_in_an_article_stay_text(bart, pegasus):
     text = "a </s> b <s> <pad> <mask> <mask_2> c"
-    for _, tokenizer, _ in bart, pegasus:
+    for tokenizer in bart.tokenizer, pegasus.tokenizer:
         control = {*tokenizer.bos, tokenizer.eos_id, tokenizer.pad_id, tokenizer.mask_id}
         assert not control & set(tokenizer.encode(text))
     assert bart.tokenizer.decode(bart.tokenizer.encode(text)) == text
@@ -78,7 +78,7 @@ words = st.sampled_from(["The ", "bridge", " ", " " * 300, "\n", "é", "strength
 
 @given(st.lists(words, max_size=60).map("".join), st.integers(3, 40))
 def test_tokenizing_only_the_start_equals_tokenizing_all_and_cutting(bart, pegasus, text, max_len):
-    for _, tokenizer, _ in bart, pegasus:
+    for tokenizer in bart.tokenizer, pegasus.tokenizer:
         whole = [*tokenizer.bos, *tokenizer.encode(text)]
         expected = [*whole[: max_len - 1], tokenizer.eos_id], len(whole) >= max_len
         assert data.encode(tokenizer, text, max_len) == expected

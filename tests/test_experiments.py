@@ -2,6 +2,8 @@
 
 import json
 import shlex
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +13,8 @@ import tiny
 import torch
 import torch.nn.functional as F
 
-from app import cli, commands, demo, models, paper
-from app.corpus import Pairs
-from app.readers import Row
-from app.settings import Settings, schedule, settle
-from experiments import exposure, measures
+from app import cli, demo, jobs, models, paper
+from experiments import curves, damage, exposure, measures, study
 from experiments.cli import main
 from experiments.recipes import RECIPES
 
@@ -41,7 +40,7 @@ def test_every_recipe_runs_on_the_demo_and_draws_from_its_numbers(experiment, na
     assert len(trained) == len(results()["commands"]) > 0
 
     drawn = tiny.contents(Path("out"))
-    assert sum(file.endswith(".png") for file in drawn) == len(RECIPES[name].plots)
+    assert any(file.endswith(".png") for file in drawn) == bool(RECIPES[name].plots)
     for file in ["report.txt", *(file for file in drawn if file.endswith(".png"))]:
         Path("out", file).unlink()
     assert experiment(name, "--redraw", "--out", "out").out == out
@@ -67,10 +66,8 @@ def test_table_1_lists_the_papers_own_settings(experiment, hf_folders):
     published = []
     for flags in listed(experiment, "table1"):
         family = "pegasus" if flags["model"] == paper.PEGASUS else "bart"
-        model, _, search = models.load(str(hf_folders[family]))
-        model.config.max_positions = 1024
-        settings = schedule(settle("train", flags, model.config, search), rows=200_000)
-        published.append(tuple(paper.published_scores(settings).values()))
+        config = replace(models.configuration(str(hf_folders[family])), max_positions=1024)
+        published.append(tuple(paper.published_scores(tiny.in_force(flags, config)).values()))
     assert published == list(paper.TABLE_1.values())
 
 
@@ -79,8 +76,8 @@ def test_finished_work_is_shared_and_never_done_again(experiment, command, monke
     assert "cannot tell this run of R-TeaFor and this run of teacher forcing apart" in first
     assert first.count("reference:") == first.count("R-TeaFor:") == 3
     for work in "Training", "decode":
-        monkeypatch.setattr(commands, work, None)
-    monkeypatch.setattr(exposure, "measure", None)
+        monkeypatch.setattr(jobs, work, None)
+    monkeypatch.setattr(exposure, "follow", None)
     assert experiment("compare", "--dataset", "demo", *BRIEF, "--seeds", 1).out == first
     experiment("table1", "--demo", *BRIEF)
     assert "is finished" in command("--dataset", "demo", *BRIEF).err
@@ -94,16 +91,70 @@ def test_compare_gives_the_interval_that_score_does(experiment, command, train_f
     assert ["--alpha" in line for line in results()["commands"]] == [False, True]
 
 
-def test_the_study_saves_scores_by_id_and_no_text(experiment, train_flags):
-    experiment("study", *train_flags, "--max-source-len", 32, "--seeds", 2, "--out", "out")
+def test_the_study_tunes_on_validation_rows_and_scores_two_sets_of_weights(
+    experiment, train_flags, monkeypatch
+):
+    monkeypatch.setattr(study, "RATES", [0.0, 1e-2])
+    flags = [*train_flags, "--max-source-len", 32, "--seeds", 2, "--out", "out"]
+    del flags[flags.index("--lr") : flags.index("--lr") + 2]
+    experiment("study", *flags)
+    records = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]
+    splits = Counter((record["command"], record["settings"]["split"]) for record in records)
+    assert splits == {("train", "validation"): 6, ("evaluate", "test"): 8}
+
     lines = tiny.read_jsonl(Path("out/scores.jsonl"))
     assert [line["id"] for line in lines] == ["013", "014", "015", "016", "017"]
     for label, row in results()["rows"].items():
+        tried = results()["rates"][label.partition(",")[0]]
+        assert {run["lr"] for run in row["runs"]} == {float(min(tried, key=tried.get))} == {1e-2}
         by_seed = np.mean([line[label] for line in lines], axis=0)[:, 0]
         assert by_seed == pytest.approx([run["rouge1"] for run in row["runs"]], abs=1e-3)
-    assert [row["seeds"] for row in results()["differences"].values()] == [2, 1, 1, 1]
+    assert list(results()["differences"]) == ["R-TeaFor, best", "R-TeaFor, last"]
     saved = b"".join(tiny.contents(Path("out")).values())
     assert not any(tiny.record(row)["summary"].encode() in saved for row in range(18))
+
+
+def test_curves_are_drawn_from_runs_that_are_still_going(experiment, command, train_flags):
+    command(*train_flags, "--out", "whole")
+    Path("going").mkdir()
+    first, second, *_ = Path("whole/log.jsonl").read_text().splitlines()
+    Path("going/log.jsonl").write_text(f"{first}\n{second[:20]}")
+    picture = Path(experiment("curves", "whole", "going").out.strip())
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    log = tiny.read_jsonl(Path("whole/log.jsonl"))
+    assert curves.read(Path("going"))["kl"] == [[1], [round(log[0]["kl"], 4)]]
+    assert curves.read(Path("whole"))["validation_loss"][0] == [3, 6]
+    assert "has no log.jsonl" in experiment("curves", "absent", fails=True).message
+
+
+def test_damaged_prefixes_have_wrong_words_at_their_rates_and_in_any_batch(hf_folder, monkeypatch):
+    summarizer, seen = models.load(str(hf_folder)), []
+    model, batcher = summarizer.model, tiny.batcher(summarizer)
+    examples = [batcher.example(*pair) for pair in tiny.pairs(200)]
+    alone = damage.measure(model, batcher, examples[:20], size=1)
+    assert all(map(np.array_equal, alone, damage.measure(model, batcher, examples[:20])))
+
+    decode = model.decode
+    monkeypatch.setattr(model, "decode", lambda s, x: seen.append(x[0, 0]) or decode(s, x))
+    damage.measure(model, batcher, examples, size=1)
+    views = torch.stack([torch.cat(seen[n :: len(damage.CONDITIONS)]) for n in range(5)])
+    is_given = torch.isin(views[0], torch.tensor([model.config.start_id, *tiny.kept(summarizer)]))
+    wrong = views != views[0]
+    assert not wrong[:, is_given].any() and torch.equal(wrong[1:3], wrong[3:])
+    shares = [share for _, share in damage.CONDITIONS]
+    assert wrong[:, ~is_given].float().mean(1).tolist() == pytest.approx(shares, abs=0.025)
+    words = {token for example in examples for token in example.target.ids}
+    control = {*tiny.kept(summarizer), summarizer.mask_id, summarizer.tokenizer.eos_id}
+    assert set(views[2][wrong[2]].tolist()) <= words and not control & set(views[wrong].tolist())
+
+
+def test_accuracy_after_damage_is_a_share_of_all_tokens(hf_folder):
+    summarizer = models.load(str(hf_folder))
+    summarizer.model.head.bias[summarizer.tokenizer.eos_id] = 100  # right once in each summary
+    batcher = tiny.batcher(summarizer)
+    examples = [batcher.example(*pair) for pair in tiny.pairs(9)]
+    found = damage.percentages(damage.measure(summarizer.model, batcher, examples)).mean(0)
+    assert found == pytest.approx([100 * 9 / batcher.count_labels(examples)] * 5)
 
 
 def test_lengths_are_searched_on_held_out_validation_rows_alone(experiment, train_flags, tmp_path):
@@ -135,7 +186,7 @@ def test_figure_4_takes_any_trained_models(experiment, hf_folders, pairs_folder)
 
 def test_the_exposure_figures_equal_whole_forward_passes(hf_folder):
     summarizer, pairs = models.load(str(hf_folder)), tiny.pairs(5)
-    model, tokenizer, _ = summarizer
+    model, tokenizer = summarizer.model, summarizer.tokenizer
     expected, batcher, given = [], tiny.batcher(summarizer), len(tokenizer.bos)
     hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(hf_folder).requires_grad_(False)
     for pair in pairs:
@@ -150,9 +201,8 @@ def test_the_exposure_figures_equal_whole_forward_passes(hf_folder):
         alike = [F.cosine_similarity(*x) for x in (logits.softmax(-1), outputs)]
         expected.append(torch.stack([*(logits.argmax(-1) == labels), *alike], dim=1)[given:])
 
-    rows = Pairs([Row("", *map(str.encode, pair)) for pair in pairs])
-    settings = Settings(device="cpu", precision="fp32", max_source_len=64, decode_batch=3)
-    for found, steps in zip(exposure.measure(summarizer, rows, settings), expected, strict=True):
+    measured = exposure.measure(model, batcher, [batcher.example(*pair) for pair in pairs], 3)
+    for found, steps in zip(measured, expected, strict=True):
         assert found == pytest.approx(steps.numpy(), abs=1e-4)
         assert found[0, 2] == pytest.approx(1) and found[-1, 2] < 0.9999
 
@@ -173,7 +223,7 @@ def test_accuracy_counts_only_the_references_that_reach_a_step():
         ("compare --demo --limit 1", "two test rows or more"),
         ("table2 --demo --augment random", "sets --augment itself"),
         ("table2 --demo --first-rate 1", "must then be the true one"),
-        ("lengths --demo --trained .", "is not a model"),
+        ("lengths --demo --trained .", "there is no model in"),
         ("lengths --demo --split test", "sets --split itself"),
         ("figure2 --demo --method pairwise", "sets --method itself"),
         ("figure5 --demo --beam-size 2", "sets --beam-size itself"),

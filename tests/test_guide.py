@@ -51,7 +51,7 @@ def bart_base():
 @pytest.mark.hub
 @torch.no_grad()
 def test_the_table_is_what_bart_base_gives(bart_base):
-    model, tokenizer, _ = bart_base
+    model, tokenizer = bart_base.model, bart_base.tokenizer
     batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, 1000)
     pair = re.search(r"Document: `(.*)`\n- Summary: `(.*)`", GUIDE).groups()
     source, mask, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)

@@ -1,10 +1,24 @@
-"""The choice of precision and of sizes, for devices that need not be present."""
+"""The choice of device, precision and sizes, on stand-ins for cards that need not be present."""
+
+import re
+import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from app import hardware
+import data
+import rteafor
+from app import corpus, hardware, models, sizing
 from app.console import UserError, is_out_of_memory
+from app.settings import Options, pick
+from beam import Search
+from bench.workload import RANDOM
+
+BART, PEGASUS = RANDOM.values()
+BASE = replace(BART, **sizing.BART_BASE)
+CUDA = torch.device("cuda:0")
 
 
 @pytest.mark.parametrize(
@@ -48,8 +62,145 @@ def test_a_gpu_that_torch_cannot_use(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "set_device", fail)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # the driver is too old
-    assert hardware.choose_device("").type != "cuda"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.raises(UserError, match="no kernel image.* --device cpu"):
-        hardware.choose_device("")
+        hardware.choose_device(None)
+
+
+@pytest.fixture
+def idle_card(monkeypatch):
+    """Torch sees no GPU, and nvidia-smi gives this answer. None: it is not installed."""
+
+    def install(answer, built_for="13.0"):
+        def run(words, **_):
+            if answer is None:
+                raise FileNotFoundError(words[0])
+            return SimpleNamespace(stdout=answer)
+
+        monkeypatch.setattr(
+            hardware, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": run})
+        )
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        monkeypatch.setattr(torch.version, "cuda", built_for)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("answer", "built_for", "message"),
+    [
+        ("Tesla T4, 550.54.15\n", "13.0", r"Tesla T4.*CUDA 13.0.* pip install torch==\S+cu126 "),
+        ("NVIDIA H100, 580.65\nNVIDIA H100, 580.65\n", None, r"no CUDA.* torch==\S+cu130 "),
+        ("Tesla V100, 470.82\n", "12.6", "too old.* Update it"),
+        ("Tesla T4, 550.54\n", "12.6", "CUDA_VISIBLE_DEVICES"),
+        ("Failed to initialize NVML: Driver/library version mismatch\n", "13.0", "reinstall"),
+    ],
+)
+def test_a_card_that_torch_does_not_see_is_explained(idle_card, capsys, answer, built_for, message):
+    idle_card(answer, built_for)
+    assert hardware.choose_device("cpu").type == "cpu" and not capsys.readouterr().err
+    assert hardware.choose_device(None).type == "cpu"
+    assert re.search(message, capsys.readouterr().err)
+    with pytest.raises(UserError, match=message):
+        hardware.choose_device("cuda")
+
+
+@pytest.fixture
+def large_run(command, pairs_folder, monkeypatch):
+    """The paper's recipe with bart-large, up to the moment when its weights would be fetched."""
+
+    def load(name):
+        raise UserError("Here the download begins.")
+
+    monkeypatch.setattr(models, "configuration", lambda name: BART)
+    monkeypatch.setattr(models, "load", load)
+    monkeypatch.setattr(hardware, "product_rate", lambda *_, **__: 1e11)
+    return lambda *more: command("--dataset", pairs_folder, "--preset", "xsum", *more, fails=True)
+
+
+def test_days_on_the_cpu_beside_an_idle_card_must_be_asked_for(idle_card, large_run):
+    idle_card("Tesla T4, 550.54\n")
+    stopped = large_run()
+    assert "pip install" in stopped.err
+    assert re.search(r"roughly \d+ days.* type --device cpu", stopped.message)
+    assert "download begins" in large_run("--device", "cpu").message
+    assert "download begins" in large_run("--steps", 100).message
+
+
+def test_without_a_card_a_long_run_says_how_long_it_will_take(idle_card, large_run):
+    idle_card(None)
+    warning, went_on = large_run().err.splitlines()
+    assert re.search(r"roughly \d+ days.*demo.*bart-base", warning) and "download" in went_on
+    assert "roughly" not in large_run("--steps", 100).err
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A card sold as so many GB, which are GiB, less what its driver and torch's context take."""
+
+    def install(size, bf16):
+        free = 0.96 * size * 2**30 - 0.3e9
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, size * 2**30))
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: bf16)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8 if bf16 else 7, 5))
+        return free
+
+    return install
+
+
+@pytest.mark.parametrize("bf16", [True, False])
+@pytest.mark.parametrize("size", [6, 8, 16, 24, 80])
+@pytest.mark.parametrize("preset", rteafor.PRESETS)
+@pytest.mark.parametrize("config", [BASE, BART, PEGASUS], ids=["base", "large", "pegasus"])
+def test_what_each_card_is_given(card, capsys, config, preset, size, bf16):
+    free, recipe = card(size, bf16), rteafor.make_recipe(config, preset)
+    search = Search(**pick(Search, vars(recipe)))
+    machine = sizing.fit(Options(), CUDA, config, search)
+
+    # Worked out from the tensors' shapes, apart from the estimate. Search fits on every card.
+    n, size_of = machine.decode_batch, 4 if machine.precision == "fp32" else 2
+    position = size_of * config.decoder_layers * 2 * config.width
+    cache = n * position * (search.max_source_len + search.beam_size * search.max_len)
+    encoder = min(n, 32) * search.max_source_len * (position + size_of * 2 * config.ff_width)
+    in_use = size_of * sizing.weights(config) + cache + encoder
+    assert in_use < 0.8 * free and (n == 128 or in_use > 0.5 * free)
+
+    if size <= 8 and config is not BASE:
+        with pytest.raises(
+            UserError, match=r"needs about (8|9|1\d)\.\d GB.*bart-base, which needs"
+        ):
+            sizing.check_room("it", config, recipe, machine)
+    else:
+        sizing.check_room("it", config, recipe, machine)
+        assert machine.max_tokens >= data.cost(recipe.max_source_len, recipe.max_target_len)
+        assert (
+            0.89 < sizing.training_bytes(config, machine.precision, machine.max_tokens) / free < 0.9
+        )
+        assert not capsys.readouterr().err
+
+
+def test_the_real_models_have_these_sizes():
+    for config, millions in (BASE, 139.4), (BART, 406.3), (PEGASUS, 570.8):
+        assert sizing.weights(config) == pytest.approx(millions * 1e6, rel=0.002)
+
+
+def test_a_small_card_is_refused_before_any_download(card, large_run, monkeypatch):
+    card(8, bf16=True)
+    monkeypatch.setattr(hardware, "choose_device", lambda name: CUDA)
+    monkeypatch.setattr(corpus, "load", None)
+    assert "GB are free" in large_run().message
+    card(2, bf16=True)
+    assert "try --device cpu" in large_run().message
+
+
+def test_summaries_that_are_empty_or_begin_with_a_second_bos_are_counted(
+    command, hf_folders, pairs_folder
+):
+    summarizer = rteafor.load(hf_folders["bart"])
+    summarizer.model.head.bias[summarizer.tokenizer.bos] = 100
+    summarizer.save("stuck")
+    flags = "evaluate", "--dataset", pairs_folder, "--no-repeat-ngram", 0, "--max-len", 9
+    err = command(*flags, "--model", "stuck").err
+    assert "5 of 5 summaries begin with a second <s>" in err and "5 of 5 summaries came out" in err
+    assert "<s>" not in command(*flags, "--model", hf_folders["bart"]).err

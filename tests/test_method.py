@@ -72,6 +72,23 @@ def test_labels_that_are_all_padding_cost_nothing():
     assert rteafor_loss(clean, masked, torch.full_like(labels, -100)).loss == 0
 
 
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda p, q, labels: (p, q, labels[:1]), r"\(1, 5\)"),
+        (lambda p, q, labels: (p, q, labels[:, :1]), r"\(3, 1\)"),
+        (lambda p, q, labels: (p, q[:1], labels), r"\(1, 5, 7\)"),
+        (lambda p, q, labels: (p, q, labels.index_fill(1, torch.tensor(4), -1)), "with -100"),
+        (lambda p, q, labels: (p, q, labels + 7), "outside the vocabulary"),
+        (lambda p, q, labels: (p.index_fill(2, torch.tensor(6), -torch.inf), q, labels), "-inf"),
+        (lambda p, q, labels: (p, q.index_fill(2, torch.tensor(6), -torch.inf), labels), "-inf"),
+    ],
+)
+def test_other_peoples_tensors_never_give_a_wrong_loss(spoil, message):
+    with pytest.raises(ValueError, match=message):
+        rteafor_loss(*spoil(*random_views(0)), alpha=0, label_smoothing=0)
+
+
 @pytest.mark.parametrize("beta", [0.0, 0.1, 0.4, 1.0])
 def test_tokens_are_masked_at_rate_beta_with_any_id(beta):
     torch.manual_seed(0)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 
 import model as model_file
-from app import hardware, models
-from app.settings import Settings
-from model import Memory, attend, dropout, sinusoids
+from app import models
+from beam import for_search
+from model import DTYPES, Memory, attend, dropout, sinusoids
 
 
 def test_sinusoids():
@@ -103,7 +103,8 @@ def test_a_model_made_ready_for_search_predicts_the_same(hf_folder, precision, t
     model = models.load(str(hf_folder)).model
     source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4])
     expected = model(source, mask, source[:, None, :1])[:, :, 0]
-    hardware.ready_for_search(model, Settings(device="cpu", precision=precision))
+    original, model = model.train(), for_search(model, torch.device("cpu"), DTYPES[precision])
+    assert original.training and original.head.weight.dtype == torch.float32
     assert (
         tiny.error(model.step(source[:, :1], model.start(source, mask, 1, 4)), expected) < tolerance
     )

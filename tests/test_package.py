@@ -1,8 +1,11 @@
 """The installed package, the import rules, and the README's example."""
 
 import ast
+import graphlib
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pages
@@ -12,14 +15,24 @@ import torch
 
 FIVE = ["rteafor.py", "model.py", "data.py", "beam.py", "convert_weights.py"]
 BESIDE_DECOYS = """
-import sys
+import glob, rteafor, sys
 from importlib.metadata import distribution
 from rteafor import mask_tokens, rteafor_loss
 assert not {"datasets", "rouge_score", "transformers"} & sys.modules.keys()
 assert "site" in sys.modules["rteafor"].__file__
 commands = {entry.name: entry.load() for entry in distribution("rteafor").entry_points}
-commands["rteafor-convert"]([sys.argv[1], "converted"])
-commands["rteafor"](["--dataset", sys.argv[2], "--model", "converted", "--steps=1", "--max-len=5"])
+def run(*words):
+    sys.argv = list(words)
+    commands[words[0]]()
+_, model, data = sys.argv
+run("rteafor-convert", model, "converted")
+run("rteafor", "--dataset", data, "--model", "converted", "--steps=1", "--max-len=5")
+flags = "--dataset", data, "--model", "converted", "--steps=1", "--max-len=5"
+run("rteafor-experiments", "compare", "--seeds=1", *flags)
+run("rteafor-experiments", "curves", *glob.glob("runs/*-rteafor-*"))
+summarizer = rteafor.load("converted")
+rteafor.finetune(summarizer, [("The mill shut.", "Mill")], method=rteafor.METHODS["pairwise"])
+assert len(summarizer.summarize(["The mill"], beam_size=2)) == 1
 assert "transformers" not in sys.modules
 """
 
@@ -28,7 +41,8 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     script, hf_folders, pairs_folder, tmp_path
 ):
     source = tmp_path / "source"
-    shutil.copytree(tiny.ROOT / "app", source / "app")
+    for name in "app", "experiments":
+        shutil.copytree(tiny.ROOT / name, source / name)
     for name in *FIVE, "__init__.py", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(tiny.ROOT / name, source)
     build = "import os, setuptools.build_meta as b; os.chdir('source'); b.build_wheel('..')"
@@ -38,21 +52,60 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     zipfile.ZipFile(wheels[0]).extractall(tmp_path / "site")
     assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"rteafor"}
 
-    for decoy in "model", "data", "beam", "app", "convert_weights":
+    for decoy in "model", "data", "beam", "app", "convert_weights", "experiments":
         (tmp_path / f"{decoy}.py").write_text("raise SystemExit('a decoy was imported')")
     words = "-c", BESIDE_DECOYS, hf_folders["bart"], pairs_folder
     process = script(*words, PYTHONPATH=str(tmp_path / "site"))
     out, err = process.communicate()
-    assert process.returncode == 0 and "ROUGE-1" in out, err
+    assert process.returncode == 0 and "ROUGE-1" in out and out.endswith("curves.png\n"), err
 
 
-@pytest.mark.parametrize("name", ["rteafor.py", "model.py", "data.py", "beam.py"])
-def test_a_file_can_be_lifted_out_alone(name):
-    top_level = ast.parse((tiny.ROOT / name).read_bytes()).body
-    imported = {node.module for node in top_level if isinstance(node, ast.ImportFrom)}
-    imported |= {a.name for node in top_level if isinstance(node, ast.Import) for a in node.names}
-    assert "torch" in imported
-    assert not {module.partition(".")[0] for module in imported} & {"app", *(f[:-3] for f in FIVE)}
+@pytest.mark.parametrize("name", ["model", "data"])
+def test_a_file_can_be_lifted_out_alone(script, tmp_path, name):
+    shutil.copy(tiny.ROOT / f"{name}.py", tmp_path)
+    process = script("-c", f"import {name}; print({name}.__file__)", PYTHONPATH="")
+    out, err = process.communicate()
+    assert out.strip() == str(tmp_path / f"{name}.py"), err
+    assert not imports(tiny.ROOT / f"{name}.py") & {"app", *(file[:-3] for file in FIVE)}
+
+
+def imports(path):
+    """The first name of every module that a file imports, wherever in it the import stands."""
+    names = set()
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            names.add(node.module)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names.update(alias.name for alias in node.names)
+    return {name.partition(".")[0] for name in names}
+
+
+def test_imports_run_one_way():
+    order = ["model", "data", "beam", "convert_weights", "rteafor"]
+    for place, name in enumerate(order):
+        assert not imports(tiny.ROOT / f"{name}.py") & {*order[place:], "experiments"}
+    for package in "app", "experiments":
+        files = {path.stem: imports(path) for path in (tiny.ROOT / package).glob("*.py")}
+        del files["core"]  # it imports from the layer below, whose names may recur here
+        ordered = list(graphlib.TopologicalSorter(files).static_order())  # a circle raises
+        assert files.keys() <= set(ordered)
+
+
+LIBRARY = """
+import rteafor, sys
+summarizer = rteafor.load(sys.argv[1])
+log = rteafor.finetune(summarizer, [("The mill shut.", "Mill")] * 4, steps=2, beta=0.4)
+summarizer.save("mine")
+assert rteafor.load("mine").summarize(["The mill"]) == summarizer.summarize(["The mill"])
+print(len(log))
+"""
+
+
+def test_the_five_files_are_a_whole_program(script, hf_folders, tmp_path):
+    for name in FIVE:
+        shutil.copy(tiny.ROOT / name, tmp_path)
+    out, err = script("-c", LIBRARY, hf_folders["bart"], PYTHONPATH="").communicate()
+    assert out.strip() == "2", err
 
 
 def test_the_readmes_example_trains_a_hugging_face_model(hf_folders):
@@ -64,3 +117,23 @@ def test_the_readmes_example_trains_a_hugging_face_model(hf_folders):
     out = names["out"]
     assert out.kl > 0 and out.loss == out.nll + 0.04 * out.kl
     assert tiny.flat_gradient(names["model"]).norm() > 0
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")
+def test_make_does_not_trust_half_a_venv(tmp_path):
+    def make(*words):
+        return subprocess.run(["make", *words], cwd=tmp_path, capture_output=True, text=True)
+
+    for name in "Makefile", "pyproject.toml", "constraints.txt":
+        shutil.copy(tiny.ROOT / name, tmp_path)
+    without_pip = tmp_path / "python"
+    without_pip.write_text(f'#!/bin/sh\n"{sys.executable}" -m venv --without-pip .venv; exit 1\n')
+    without_pip.chmod(0o755)
+    for _ in range(2):
+        done = make("demo", f"PYTHON={without_pip}")
+        assert done.returncode and "install python3-venv" in done.stderr
+    assert (tmp_path / ".venv/bin/python").exists()
+
+    planned = make("-n", "demo", "TORCH=cu126").stdout
+    assert planned.index("-m venv") < planned.index("whl/cu126") < planned.index("-e ")
+    assert "--quiet" not in planned

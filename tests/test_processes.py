@@ -12,20 +12,22 @@ import pytest
 import tiny
 import torch
 
+import rteafor
 from app import models, processes
-from app.settings import Settings
-from app.variants import choose_method
 
 # With beta 1 no mask depends on the cut. The variant calls the encoder and the decoder twice.
-METHODS = [Settings(beta=1), Settings(beta=1, augment="model", encoder_passes=2)]
+METHODS = [{"beta": 1}, {"beta": 1, "augment": "model", "encoder_passes": 2}]
 
 
 def gradients(folder, settings):
     """Each update's unclipped gradient. The last row of the epoch leaves one process idle."""
     summarizer = models.load(folder)
     model, seen = tiny.without_dropout(summarizer.model), []
-    batcher = tiny.batcher(summarizer, 150, processes.RANK, processes.WORLD_SIZE)
-    updates = list(batcher.updates(tiny.pairs(15), size=7, seed=0, steps=range(1, 4)))
+    method = tiny.method_of(summarizer, **settings)
+    recipe = rteafor.make_recipe(model.config, method=method, steps=3, batch_size=7)
+    trainer = rteafor.Trainer(summarizer, recipe, "cpu", "fp32", max_tokens=150)
+    trainer.optimizer = torch.optim.SGD(model.parameters())
+    processes.spread(trainer, compile=False)
 
     def record(parameters, max_norm):
         seen.append(tiny.flat_gradient(model))
@@ -33,9 +35,7 @@ def gradients(folder, settings):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.utils, "clip_grad_norm_", record)
-        optimizer = torch.optim.SGD(model.parameters())
-        module, method = choose_method(settings, summarizer)
-        tiny.train(processes.synchronized(module), method, updates, optimizer)
+        updates = [update for update, _ in trainer.updates(tiny.pairs(15))]
     return seen, [sum(batch.weight for batch in update.batches) for update in updates]
 
 

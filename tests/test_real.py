@@ -69,7 +69,7 @@ def test_bart_token_ids(texts):
 @pytest.mark.hub
 @torch.no_grad()
 def test_bart_base_logits():
-    model, tokenizer, _ = models.load(BASE)
+    model, tokenizer, _ = vars(models.load(BASE)).values()
     batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, max_tokens=10_000)
     batch = batcher.collate([batcher.example(*pair) for pair in SENTENCES], 1)
     hf = transformers.AutoModelForSeq2SeqLM.from_pretrained(BASE)

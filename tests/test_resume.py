@@ -14,7 +14,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 import rteafor
-from app import models, training
+from app import models
 
 
 @pytest.fixture
@@ -158,10 +158,10 @@ def poison(patch, steps):
     """From the third update on, some updates have a finite loss but a gradient of NaN."""
     current, schedule, loss = [], rteafor.learning_rate, rteafor.rteafor_loss
 
-    def poisoned(clean_logits, *rest):
+    def poisoned(clean_logits, *rest, **more):
         if current[-1] in steps:
             clean_logits.register_hook(lambda gradient: gradient * torch.nan)
-        return loss(clean_logits, *rest)
+        return loss(clean_logits, *rest, **more)
 
     patch.setattr(rteafor, "learning_rate", lambda s, **k: current.append(s) or schedule(s, **k))
     patch.setattr(rteafor, "rteafor_loss", poisoned)
@@ -176,7 +176,7 @@ def test_a_nan_gradient_ends_the_run_with_its_last_save_intact(command, flags, u
 
 
 def test_fp16_may_skip_an_update_but_not_many_in_a_row(command, flags, monkeypatch):
-    monkeypatch.setattr(training, "FP16_PATIENCE", 2)
+    monkeypatch.setattr(rteafor, "FP16_PATIENCE", 2)
     steps = [3, 5]
     poison(monkeypatch, steps)
     command(*flags, "--precision", "fp16")
@@ -213,7 +213,7 @@ def test_weights_saved_after_the_last_checkpoint_stay_the_best(command, flags, f
     monkeypatch.setattr(rteafor, "validation_loss", lambda *_: next(losses))
     fail("checkpoint", 2, OSError("No space left on device"))
     best = results("run")["model/model.safetensors"]
-    assert "Using update 4, with validation loss 1.0" in command(*flags).err
+    assert "Using update 4: validation loss 1.0" in command(*flags).err
     assert results()["model/model.safetensors"] == best
 
 
@@ -240,7 +240,7 @@ def with_an_object(path):
         ("checkpoint.pt", from_the_future, "newer release"),
         ("run.json", halve, "truncated or damaged"),
         ("run.json", from_the_future, "newer release"),
-        ("model/model.safetensors", halve, "missing or damaged"),
+        ("model/model.safetensors", halve, "truncated or damaged"),
         ("model/config.json", from_the_future, "newer release"),
     ],
 )
@@ -254,3 +254,20 @@ def test_a_damaged_or_newer_file_is_refused_and_left_alone(
     words = ["summarize", "--model", "run", "run/log.jsonl"] if "model" in name else flags
     assert message in command(*words, fails=True).message
     assert path.read_bytes() == spoiled
+
+
+def test_tensorboard_has_each_point_once_after_a_resume(command, flags, fail, uninterrupted):
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    fail("update", 4, KeyboardInterrupt(), "--tensorboard")  # update 3 will be made again
+    command(*flags, "--tensorboard")
+    files = Path("run/tensorboard").iterdir()
+    events = [event for file in files for event in LegacyEventFileLoader(str(file)).Load()]
+    points = [(e.step, v.simple_value) for e in events for v in e.summary.value if v.tag == "kl"]
+    log = tiny.read_jsonl(Path("run/log.jsonl"))
+    assert points == [(line["step"], pytest.approx(line["kl"])) for line in log]
+    assert results()["log.jsonl"] == uninterrupted["log.jsonl"]
+
+
+def test_tensorboard_does_not_change_a_runs_folder(command, train_flags):
+    assert command(*train_flags, "--tensorboard").out == command(*train_flags).out

@@ -1,6 +1,7 @@
 """The ablations: which of them are the same thing, and what each puts in its views."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -10,8 +11,8 @@ from hypothesis import strategies as st
 
 import rteafor
 from app import models
-from app.settings import Settings
-from app.variants import Variant, choose_method
+from app.variants import Variant, masked_views
+from data import Batch
 
 
 @pytest.fixture(scope="module", params=tiny.FAMILIES)
@@ -19,11 +20,9 @@ def summarizer(request, hf_folders):
     return models.load(str(hf_folders[request.param]))
 
 
-def outcome(summarizer, dropout=True, wrapped=False, **changes):
+def outcome(summarizer, dropout=True, **changes):
     """The three figures of one batch's loss, and then its gradient."""
-    settings = Settings(**changes)
-    model, method = choose_method(settings, summarizer)
-    model = Variant(summarizer, settings) if wrapped else model
+    model, method = summarizer.model, tiny.method_of(summarizer, **changes)
     model.train(dropout).zero_grad()
     torch.manual_seed(0)
     out = method(model, tiny.micro_batches(summarizer, 5, 10_000)[0])
@@ -31,13 +30,11 @@ def outcome(summarizer, dropout=True, wrapped=False, **changes):
     return torch.cat([torch.stack(out).detach(), tiny.flat_gradient(model)])
 
 
-def views(summarizer, seed=0, rows=2000, **changes):
+def views(summarizer, seed=0, rows=2000, beta=0.4, **changes):
     """Which tokens (B, 2, T - 1) of a summary are replaced, and what the views hold there."""
     true = torch.full((rows, 41), 200)
     torch.manual_seed(seed)
-    settings = Settings(**changes)
-    masked = rteafor.mask_tokens(true, summarizer.mask_id, settings.beta)
-    found = Variant(summarizer, settings).views(true, masked)
+    found = masked_views(true, Variant(**changes), summarizer.mask_id, [], beta)
     assert (found[..., 0] == 200).all()
     return found[..., 1:] != 200, found[..., 1:]
 
@@ -51,7 +48,7 @@ def views(summarizer, seed=0, rows=2000, **changes):
         ({"method": "pairwise", "augment": "model", "first_beta": 1}, {"method": "pairwise"}),
         ({"method": "augmentation"}, {"alpha": 0}),
         ({"method": "augmentation", "augment": "random"}, {"alpha": 0, "augment": "random"}),
-        ({"wrapped": True}, {}),
+        ({"first_beta": 0.9}, {}),
     ],
 )
 def test_identities_hold_bit_for_bit_with_dropout(summarizer, one, other):
@@ -84,8 +81,8 @@ def test_every_variant_is_a_different_loss(summarizer):
 
 @pytest.mark.parametrize("passes", [1, 2])
 def test_only_two_passes_put_the_encoders_dropout_into_the_kl(summarizer, passes):
-    model, method = choose_method(Settings(method="pairwise", encoder_passes=passes), summarizer)
-    model.train()
+    method = tiny.method_of(summarizer, method="pairwise", encoder_passes=passes)
+    model = summarizer.model.train()
     summarizer.model.decoder.eval()
     torch.manual_seed(0)
     kl = method(model, tiny.micro_batches(summarizer, 5, 10_000)[0]).kl
@@ -110,10 +107,17 @@ def test_two_masked_views_are_masked_independently(summarizer):
 
 
 def test_random_tokens_are_any_word_equally_often_and_never_a_control_token(summarizer):
-    replaced, tokens = views(summarizer, rows=8000, augment="random")
+    seen, true = [], torch.full((8000, 41), 200)
+    spy = SimpleNamespace(
+        encode=lambda *_: None, decode=lambda _, x: seen.append(x) or torch.zeros(*x.shape, 1)
+    )
+    torch.manual_seed(0)
+    tiny.method_of(summarizer, augment="random")(spy, Batch(None, None, true, 0 * true, 1))
+    tokens = seen[0][..., 1:]
+    replaced = tokens != 200
     assert replaced.float().mean((0, 2)).tolist() == pytest.approx([0, 0.4], abs=0.005)
     words, counts = tokens[replaced].unique(return_counts=True)
-    model, tokenizer, _ = summarizer
+    model, tokenizer = summarizer.model, summarizer.tokenizer
     control = tokenizer.control if model.config.family == "bart" else set(range(106))
     assert {*words.tolist(), 200} == set(range(model.config.vocab_size)) - control
     assert counts.max() < 1.6 * counts.min()
@@ -132,7 +136,7 @@ def test_a_model_generated_token_is_the_true_views_prediction_for_its_place(
     outcome(summarizer, augment="model")
     (sources, true, logits), (same_sources, mixed, _) = calls  # there is no third pass
     torch.manual_seed(0)
-    chosen = rteafor.mask_tokens(true, -1, 0.4, summarizer.unmasked) == -1
+    chosen = rteafor.mask_tokens(true, -1, 0.4, tiny.kept(summarizer)) == -1
     expected = true.clone()
     for row, place in chosen.nonzero():
         expected[row, place] = logits[row, 0, place - 1].argmax()

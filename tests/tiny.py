@@ -10,7 +10,7 @@ import transformers
 
 import data
 import rteafor
-from app import demo
+from app import demo, settings, variants
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ["bart", "pegasus"]
@@ -85,9 +85,9 @@ def write_hf_folder(family, folder):
         (folder / "vocab.json").write_text(json.dumps(vocab))
         vocab_size = len(vocab)
     else:
-        model, tokenizer, _ = demo.untrained(rows, seed=0)
-        tokenizer.save(folder)
-        vocab_size = model.config.vocab_size
+        untrained = demo.untrained(rows, seed=0)
+        untrained.tokenizer.save(folder)
+        vocab_size = untrained.model.config.vocab_size
     hf_model(family, vocab_size).save_pretrained(folder)
 
 
@@ -135,7 +135,7 @@ def pairs(count):
 
 
 def batcher(summarizer, max_tokens=10_000, rank=0, world_size=1):
-    model, tokenizer, _ = summarizer
+    model, tokenizer = summarizer.model, summarizer.tokenizer
     return data.Batcher(tokenizer, model.config.start_id, 64, 32, max_tokens, rank, world_size)
 
 
@@ -174,3 +174,23 @@ def edit_json(path, **changes):
 
 def hf_config(folder):
     return transformers.AutoConfig.from_pretrained(folder)
+
+
+def in_force(typed, config, rows=200_000):
+    """The settings of a training command, but for those that depend on the machine."""
+    recipe = settings.recipe_of(typed, config)
+    steps, warmup = recipe.for_rows(rows)
+    parts = settings.options_of(typed), recipe, settings.variant_of(typed)
+    return settings.in_force("train", *parts) | {"steps": steps, "warmup": warmup}
+
+
+def method_of(summarizer, **typed):
+    """The method that these flags ask for, as the loop gets it."""
+    recipe = rteafor.Recipe(**settings.pick(rteafor.Recipe, typed))
+    variant = variants.Variant(**settings.pick(variants.Variant, typed))
+    method = variants.method_for(recipe.method, variant, summarizer)
+    return rteafor.bind(method, mask_id=summarizer.mask_id, keep=kept(summarizer), **vars(recipe))
+
+
+def kept(summarizer):
+    return [*summarizer.tokenizer.bos, summarizer.tokenizer.pad_id]

@@ -1,0 +1,100 @@
+"""How much memory and arithmetic the work needs, from a model's configuration alone."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from . import hardware
+from .console import UserError, note
+from .core import Config, beam, data, model, rteafor
+from .processes import WORLD_SIZE
+from .settings import Options
+
+WORKSPACE = 0.5e9  # bytes of a GPU that go to its kernels
+BART_BASE = {"family": "bart", "vocab_size": 50265, "width": 768, "heads": 12, "ff_width": 3072}
+BART_BASE |= {"encoder_layers": 6, "decoder_layers": 6}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The settings that depend on the machine, none of them left open."""
+
+    device: str
+    precision: str
+    decode_batch: int
+    max_tokens: int
+
+
+def weights(config: Config) -> int:
+    """Near enough: the embedding, the positions and the layers' matrices."""
+    D, F = config.width, config.ff_width
+    layers = config.encoder_layers * (4 * D + 2 * F) + config.decoder_layers * (8 * D + 2 * F)
+    return D * (config.vocab_size + 2 * config.max_positions + layers)
+
+
+def forward_flops(config: Config, S: float, T: float, rows: int) -> float:
+    """The products that `rows` summaries of T tokens of one document need, without padding."""
+    D, F = config.width, config.ff_width
+    encoder = config.encoder_layers * (4 * D * D + 2 * D * F + 2 * S * D)
+    memory = config.decoder_layers * 2 * D * D
+    decoder = config.decoder_layers * (6 * D * D + 2 * D * F + (2 * S + T) * D)
+    return 2 * (S * (encoder + memory) + rows * T * (decoder + D * config.vocab_size))
+
+
+def training_bytes(config: Config, precision: str, tokens: int) -> int:
+    """An upper estimate of a GPU's memory in use, with micro-batches of so many tokens."""
+    size = model.DTYPES[precision].itemsize
+    per_weight = 16 + (2 if size == 2 else 0)  # weight, gradient, two moments; a cast
+    per_weight += 4 if WORLD_SIZE > 1 else 0  # the exchange buffers
+    layer = (12 * size + 16) * config.width + (2 * size + 1) * config.ff_width
+    source = max(config.encoder_layers, config.decoder_layers) * layer
+    view = config.decoder_layers * layer + 24 * config.vocab_size  # the loss keeps float32 copies
+    per_token = max(source, view // 2)  # a target token has two views and counts as four
+    return per_weight * weights(config) + per_token * tokens
+
+
+def token_budget(config: Config, precision: str, free: float) -> int:
+    fixed = training_bytes(config, precision, 0)
+    return max(1, int((0.9 * free - fixed) / (training_bytes(config, precision, 1) - fixed)))
+
+
+def search_bytes(config: Config, precision: str, search: beam.Search, documents: int) -> int:
+    """The weights, the cache and the logits, and what the encoder holds while it reads."""
+    size, S, K = model.DTYPES[precision].itemsize, search.max_source_len, search.beam_size
+    entry = config.decoder_layers * 2 * config.width  # one position's keys and values
+    each = size * entry * (S + K * search.max_len) + 16 * K * config.vocab_size
+    encoder = size * S * (entry + 8 * config.width + 2 * config.ff_width)
+    return size * weights(config) + documents * each + min(documents, 32) * encoder
+
+
+def fit(options: Options, device: torch.device, config: Config, search: beam.Search) -> Machine:
+    precision = hardware.choose_precision(options.precision, device, config.family)
+    tokens, most, room = rteafor.default_max_tokens(config), 32, 8e9
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0]
+        tokens = token_budget(config, precision, free)
+        most, room = 128, 0.8 * free
+    fitting = [n for n in range(most + 1) if search_bytes(config, precision, search, n) <= room]
+    documents = options.decode_batch or max([1, *fitting])
+    return Machine(str(device), precision, documents, options.max_tokens or tokens)
+
+
+def check_room(name: str, config: Config, recipe: rteafor.Recipe, machine: Machine) -> None:
+    """Refuse a GPU that cannot hold the model's training with one example at a time."""
+    one_example = data.cost(recipe.max_source_len, recipe.max_target_len)
+    free = torch.cuda.mem_get_info(torch.device(machine.device))[0]
+
+    def needed(config: Config, tokens: int) -> float:
+        return training_bytes(config, machine.precision, tokens) + WORKSPACE
+
+    # Real examples may be shorter than the limits, so one that nearly fits is let through.
+    if needed(config, one_example * 3 // 4) > free:
+        base = needed(replace(config, **BART_BASE), one_example)  # type: ignore[arg-type]
+        other = f"--model facebook/bart-base, which needs {base / 1e9:.1f} GB"
+        raise UserError(
+            f"Training {name} needs about {needed(config, one_example) / 1e9:.1f} GB of GPU "
+            f"memory, and {free / 1e9:.1f} GB are free. Free the card or use a larger one, or try "
+            f"{other if base <= free else '--device cpu'}."
+        )
+    if needed(config, one_example) > free:
+        note("Warning: the longest examples may not fit this GPU. If not, lower --max-source-len.")

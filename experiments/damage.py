@@ -1,0 +1,72 @@
+"""How often is the next word right when some of the prefix is wrong?
+
+That is what R-TeaFor is meant to improve. It needs no decoding, and every token of every summary
+counts, so it resolves differences that ROUGE cannot. No wrong word is ever <mask>.
+
+Shapes: B documents, T summary tokens, V words in the vocabulary.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .core import Transformer, data
+
+# Where a wrong word comes from, and the share of the prefix that is wrong.
+CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("own", 0.1), ("own", 0.3)]
+LABELS = [f"{share:.0%} {kind}" if share else "true prefix" for kind, share in CONDITIONS]
+
+
+def draw_wrong(weights: Tensor, true: Tensor, uniform: Tensor) -> Tensor:
+    """For each position (B, T), a word by its weight (B, T, V), but never the true one."""
+    running = weights.scatter(-1, true[..., None], 0).cumsum(-1)
+    drawn = torch.searchsorted(running, (1 - uniform[..., None]) * running[..., -1:])
+    return drawn.squeeze(-1)
+
+
+@torch.inference_mode()
+def measure(
+    model: Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
+) -> list[np.ndarray]:
+    """For each example, whether each token of its summary is predicted: (T, CONDITIONS).
+
+    A random word is drawn from these summaries, as often as it occurs in them. The model's own is
+    drawn from its prediction for that place. Every model meets the same places and random words.
+    """
+    tokenizer, device, V = batcher.tokenizer, model.head.weight.device, model.config.vocab_size
+    given = len(tokenizer.bos)
+    control = [*tokenizer.bos, tokenizer.pad_id, tokenizer.eos_id, tokenizer.unk_id]
+    is_word = ~torch.isin(torch.arange(V), torch.tensor([*control, tokenizer.mask_id])).to(device)
+    everything = torch.tensor([token for example in examples for token in example.target.ids])
+    frequency = everything.bincount(minlength=V).float().to(device) * is_word
+
+    found, size = {}, min(size, 8)
+    order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target.ids))
+    for rows in (order[start : start + size] for start in range(0, len(order), size)):
+        batch = batcher.collate([examples[row] for row in rows], 0).to(device)
+        true, sources = batch.prefix, model.encode(batch.source, batch.source_mask)
+        dice = [np.random.default_rng(row).random((true.size(1), 2), np.float32) for row in rows]
+        place, word = torch.from_numpy(np.stack(dice)).to(device).unbind(-1)  # (B, T) each
+        place[:, : 1 + given] = 1  # the start token and <s> are never wrong
+
+        logits = model.decode(sources, true[:, None])[:, 0]  # (B, T, V)
+        predicted = F.pad(
+            logits[:, :-1].float().softmax(-1), (0, 0, 1, 0)
+        )  # for each input's place
+        wrong = {"random": draw_wrong(frequency.expand_as(predicted), true, word)}
+        wrong["own"] = draw_wrong(predicted * is_word, true, word)
+        guesses = [logits.argmax(-1)]
+        for kind, share in CONDITIONS[1:]:
+            damaged = torch.where(place < share, wrong[kind], true)
+            guesses.append(model.decode(sources, damaged[:, None])[:, 0].argmax(-1))
+        right = torch.stack(guesses, dim=-1) == batch.labels[..., None]
+        for row, steps in zip(rows, right.cpu().numpy(), strict=True):
+            found[row] = steps[given : len(examples[row].target.ids)]
+    return [found[row] for row in range(len(examples))]
+
+
+def percentages(measured: list[np.ndarray]) -> np.ndarray:
+    """(documents, CONDITIONS), weighted so that their mean is the percentage of all tokens."""
+    mean_length = np.mean([len(steps) for steps in measured])
+    return 100 * np.stack([steps.sum(0) for steps in measured]) / mean_length

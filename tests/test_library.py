@@ -1,0 +1,194 @@
+"""load, finetune, summarize and save, and what a researcher can change."""
+
+import shutil
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import rteafor
+from app import identity
+
+pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
+PAIRS = tiny.pairs(10)
+DOCUMENTS = [document for document, _ in PAIRS[:5]]
+
+
+@pytest.fixture
+def summarizer(hf_folders):
+    return rteafor.load(hf_folders["bart"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"steps": 6, "batch_size": 4},
+        {"method": "teacher-forcing", "epochs": 2, "batch_size": 3, "lr": 1e-3, "seed": 5},
+        {"preset": "xsum", "steps": 3, "beta": 0.7, "dropout": 0.3, "precision": "bf16"},
+    ],
+)
+def test_the_command_and_the_library_are_one_path(command, hf_folder, pairs_folder, settings):
+    settings = settings | {"device": "cpu", "max_len": 12, "min_len": 6}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    command("--dataset", pairs_folder, "--model", hf_folder, *flags, "--save-every=99", "--out=run")
+    summarizer = rteafor.load(hf_folder)
+    log = rteafor.finetune(summarizer, PAIRS, **settings)
+    theirs = tiny.read_jsonl(Path("run/log.jsonl"))
+    assert log == [{name: line[name] for name in log[0]} for line in theirs]
+
+    documents = [row["document"] for row in tiny.read_jsonl(pairs_folder / "test.jsonl")]
+    expected = [row["prediction"] for row in tiny.read_jsonl(Path("run/predictions.jsonl"))]
+    machine = {"device": "cpu", "precision": settings.get("precision", "auto")}
+    assert summarizer.summarize(documents, **machine) == expected
+    assert rteafor.load("run").search == summarizer.search
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_summarizing_changes_nothing_of_the_training_that_follows(summarizer, precision):
+    other, search = deepcopy(summarizer), summarizer.search
+    summarizer.summarize(DOCUMENTS, precision=precision, beam_size=2, max_len=9)
+    assert summarizer.search == search
+    logs = [rteafor.finetune(x, PAIRS, steps=3, device="cpu") for x in (summarizer, other)]
+    assert logs[0] == logs[1] and len(logs[0]) == 3
+
+
+def test_summaries_come_in_the_order_of_any_iterable(summarizer):
+    options = {"precision": "fp32", "min_len": np.int64(8), "max_len": 8}
+    alone = [summarizer.summarize([document], **options)[0] for document in DOCUMENTS]
+    together = summarizer.summarize(iter([" ", *DOCUMENTS]), decode_batch=2, **options)
+    assert together == ["", *alone] and all(alone) and summarizer.summarize([]) == []
+
+
+def test_a_model_is_saved_over_an_earlier_save_and_over_nothing_else(
+    summarizer, hf_folders, tmp_path
+):
+    summarizer.save(tmp_path / "mine")
+    again = rteafor.load(tmp_path / "mine")
+    rteafor.finetune(again, zip(*zip(*PAIRS, strict=True), strict=True), steps=2, beam_size=2)
+    again.save(str(tmp_path / "mine"))
+    saved = rteafor.load(tmp_path / "mine")
+    assert torch.equal(saved.model.head.weight, again.model.head.weight.cpu())
+    assert saved.search.beam_size == 2
+    with pytest.raises(FileExistsError, match="holds other files"):
+        summarizer.save(shutil.copytree(hf_folders["bart"], tmp_path / "theirs"))
+    assert tiny.contents(tmp_path / "theirs") == tiny.contents(hf_folders["bart"])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"bta": 0.4},
+        {"beta": 1.5},
+        {"beta": "0.4"},
+        {"beta": None},
+        {"lr": float("nan")},
+        {"steps": 0},
+        {"steps": 2.5},
+        {"epochs": 2, "steps": 2},
+        {"method": "rdrop"},
+        {"preset": "xsun"},
+        {"device": "tpu"},
+        {"precision": "half"},
+        {"max_tokens": 0},
+        {"max_source_len": 65},
+        {"min_len": 13, "max_len": 12},
+    ],
+    ids=str,
+)
+def test_a_wrong_argument_is_named_and_changes_nothing(summarizer, wrong):
+    search = summarizer.search
+    with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
+        rteafor.finetune(summarizer, PAIRS, **wrong)
+    assert summarizer.search == search
+
+
+@pytest.mark.parametrize("wrong", [{"beams": 4}, {"beam_size": 0}, {"decode_batch": 0}], ids=str)
+def test_a_wrong_search_setting_is_named(summarizer, wrong):
+    with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
+        summarizer.summarize(DOCUMENTS, **wrong)
+
+
+@pytest.mark.parametrize(
+    "pairs", ["ab", ("ab", "cd"), [{"document": "a", "summary": "b"}], [("a", None)], [("a", " ")]]
+)
+def test_what_is_not_pairs_is_not_taken_apart(summarizer, pairs):
+    with pytest.raises((TypeError, ValueError), match="pairs"):
+        rteafor.finetune(summarizer, pairs)
+
+
+@pytest.mark.parametrize("documents", ["The mill", {"document": "a"}, PAIRS, [None]])
+def test_what_is_not_a_list_of_documents_is_not_taken_apart(summarizer, documents):
+    with pytest.raises(TypeError, match="documents"):
+        summarizer.summarize(documents)
+
+
+def test_a_gradient_that_is_not_finite_is_an_exception(summarizer):
+    def broken(model, batch):
+        return {"loss": model.head.weight.sum() * torch.nan}
+
+    with pytest.raises(FloatingPointError, match="update 1"):
+        rteafor.finetune(summarizer, PAIRS, method=broken, precision="fp32")
+
+
+def rising(model, batch, *, step, steps, mask_id, keep, beta):
+    now = beta * step / steps
+    settings = {"alpha": 0.04, "beta": now, "label_smoothing": 0.1}
+    loss = rteafor.paired_forward(model, batch, mask_id=mask_id, keep=keep, **settings)
+    return loss._asdict() | {"beta": now}
+
+
+def test_a_function_is_a_method_and_its_own_figures_reach_the_log(summarizer):
+    log = rteafor.finetune(summarizer, PAIRS, method=rising, steps=4, beta=0.8, max_tokens=150)
+    assert [line["beta"] for line in log] == pytest.approx([0.2, 0.4, 0.6, 0.8])
+
+
+def test_a_row_in_the_table_is_a_method_of_the_command(command, train_flags, monkeypatch):
+    monkeypatch.setitem(rteafor.METHODS, "Rising", rising)
+    err = command(*train_flags, "--method", "Rising", "--beta", 0.6, "--alpha", 1, "--rate", 0).err
+    assert "makes no use of --alpha or --rate" in err
+    [log] = Path("runs").glob("*-Rising-*/log.jsonl")
+    assert [line["beta"] for line in tiny.read_jsonl(log)] == pytest.approx(np.arange(1, 7) / 10)
+
+
+def test_comments_and_layout_are_no_part_of_the_fingerprint():
+    plain = identity.without_comments("def f(x):\n    return g(x, 1)")
+    dressed = '"""A."""\ndef f(x):  # b\n\n  """C."""\n  return g(\n x, 1,\n)'
+    assert identity.without_comments(dressed) == plain
+    assert identity.without_comments("def f(x):\n    return g(x, 2)") != plain
+
+
+def test_edited_code_takes_effect_and_never_passes_an_old_result_off(checkout, train_flags):
+    first = checkout.run("rteafor.py", *train_flags)
+    assert "ROUGE-1" in first.out and "other code" not in first.out
+
+    checkout.edit("rteafor.py", "nll + alpha * kl", "nll + 2 * alpha * kl")
+    stale = checkout.run("rteafor.py", *train_flags)
+    assert "made by other code" in stale.out and "To start afresh, delete runs" in stale.out
+
+    checkout.edit("rteafor.py", "ALPHA = 0.04", "ALPHA = 0.5")
+    fresh = checkout.run("rteafor.py", *train_flags)
+    assert "--alpha=0.5" in fresh.err and "other code" not in fresh.out
+    line = tiny.read_jsonl(checkout.folder / fresh.out.split()[-1] / "log.jsonl")[0]
+    assert line["loss"] == pytest.approx(line["nll"] + 2 * 0.5 * line["kl"])
+
+
+@pytest.mark.parametrize(
+    ("target", "error"),
+    [
+        ("model.Attention.__init__", NameError),
+        ("model.Layer.feed_forward", RuntimeError),
+        ("model.Stack.__init__", ValueError),
+        ("convert_weights.hf_name", NameError),
+        ("rteafor.token_mean", ValueError),
+    ],
+)
+def test_a_learners_own_bug_shows_its_traceback(command, train_flags, monkeypatch, target, error):
+    def bug(*arguments, **keywords):
+        raise error("mine")
+
+    monkeypatch.setattr(target, bug)
+    with pytest.raises(error, match="mine"):
+        command(*train_flags)

@@ -8,7 +8,6 @@ Shapes: B documents, T summary tokens, V words in the vocabulary.
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .core import Transformer, data
@@ -18,11 +17,11 @@ CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("own", 0.1), (
 LABELS = [f"{share:.0%} {kind}" if share else "true prefix" for kind, share in CONDITIONS]
 
 
-def draw_wrong(weights: Tensor, true: Tensor, uniform: Tensor) -> Tensor:
-    """For each position (B, T), a word by its weight (B, T, V), but never the true one."""
-    running = weights.scatter(-1, true[..., None], 0).cumsum(-1)
+def draw_wrong(words: Tensor, weights: Tensor, true: Tensor, uniform: Tensor) -> Tensor:
+    """For each position (B, T), one of the words by its weight, but never the true one."""
+    running = torch.where(words == true[..., None], 0, weights).cumsum(-1)  # (B, T, words)
     drawn = torch.searchsorted(running, (1 - uniform[..., None]) * running[..., -1:])
-    return drawn.squeeze(-1)
+    return words[drawn.squeeze(-1)]
 
 
 @torch.inference_mode()
@@ -37,9 +36,10 @@ def measure(
     tokenizer, device, V = batcher.tokenizer, model.head.weight.device, model.config.vocab_size
     given = len(tokenizer.bos)
     control = [*tokenizer.bos, tokenizer.pad_id, tokenizer.eos_id, tokenizer.unk_id]
-    is_word = ~torch.isin(torch.arange(V), torch.tensor([*control, tokenizer.mask_id])).to(device)
-    everything = torch.tensor([token for example in examples for token in example.target.ids])
-    frequency = everything.bincount(minlength=V).float().to(device) * is_word
+    vocabulary = torch.arange(V, device=device)
+    is_word = ~torch.isin(vocabulary, vocabulary.new_tensor([*control, tokenizer.mask_id]))
+    written = vocabulary.new_tensor([token for example in examples for token in example.target.ids])
+    used, counts = written.unique(return_counts=True)
 
     found, size = {}, min(size, 8)
     order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target.ids))
@@ -51,11 +51,9 @@ def measure(
         place[:, : 1 + given] = 1  # the start token and <s> are never wrong
 
         logits = model.decode(sources, true[:, None])[:, 0]  # (B, T, V)
-        predicted = F.pad(
-            logits[:, :-1].float().softmax(-1), (0, 0, 1, 0)
-        )  # for each input's place
-        wrong = {"random": draw_wrong(frequency.expand_as(predicted), true, word)}
-        wrong["own"] = draw_wrong(predicted * is_word, true, word)
+        predicted = logits.float().softmax(-1).roll(1, dims=1)  # for the place of each input
+        wrong = {"random": draw_wrong(used, counts.float() * is_word[used], true, word)}
+        wrong["own"] = draw_wrong(vocabulary, predicted * is_word, true, word)
         guesses = [logits.argmax(-1)]
         for kind, share in CONDITIONS[1:]:
             damaged = torch.where(place < share, wrong[kind], true)

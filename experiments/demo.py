@@ -52,7 +52,11 @@ def train(summarizer: Summarizer, pairs: list[Pair], method: str, seed: int) -> 
         log.append(figures)
         if update.step % (demo.STEPS // 5) == 0:
             nll, kl = (fmean(line[name] for line in log[-20:]) for name in ("nll", "kl"))
-            print((f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    ").rjust(15), end="", flush=True)
+            print(
+                (f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    ").rjust(15),
+                end="",
+                flush=True,
+            )
     print()
     return time.perf_counter() - start
 

@@ -83,12 +83,16 @@ def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False
     return numbers
 
 
-def damaged(lab: Lab, scored: Scored, baselines: dict[str, str]) -> Numbers:
+def damaged(
+    lab: Lab, scored: Scored, baselines: dict[str, str], limit: int | None = None
+) -> Numbers:
     """Each row's accuracy after damaged prefixes, and its difference from its baseline."""
 
     def percentages(run: Run) -> np.ndarray:
         name = str(run.folder) if run.command == "train" else run.settings["model"]
-        return damage_of.percentages(Subject(lab, name).measured("damage", damage_of.measure))
+        return damage_of.percentages(
+            Subject(lab, name).measured("damage", damage_of.measure, limit)
+        )
 
     found = {label: np.stack([percentages(run) for _, run in x]) for label, x in scored.items()}
     numbers = {label: {"seeds": x.mean(1).round(3).tolist()} for label, x in found.items()}

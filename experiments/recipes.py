@@ -154,7 +154,7 @@ RECIPES = {
     ),
     "study": Recipe(
         about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
-        scale="--preset xsum --model facebook/bart-base --epochs 6 --batch-size 8 "
+        scale="--preset xsum --model facebook/bart-base --epochs 8 --batch-size 8 "
         "--max-source-len 96 --save-every 20",
         runs=TWO,
         seeds=3,

@@ -8,6 +8,7 @@ from .measures import compared, damaged
 from .runner import Flags, Lab, Numbers
 
 RATES = [3e-5, 1e-4]
+DAMAGED_ROWS = 400  # over ten thousand tokens
 
 
 def candidates(flags: Flags) -> list[Flags]:
@@ -42,4 +43,6 @@ def best_and_last(lab: Lab) -> Numbers:
                 (run, lab.evaluate(str(run.folder / folder), rows)) for run in runs
             ]
         baselines |= {f"{a}, {weights}": f"{b}, {weights}" for a, b in lab.baselines.items()}
-    return compared(scored, baselines, by_article=True) | damaged(lab, scored, baselines)
+    return compared(scored, baselines, by_article=True) | damaged(
+        lab, scored, baselines, DAMAGED_ROWS
+    )

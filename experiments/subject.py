@@ -32,9 +32,12 @@ class Subject:
         device = hardware.choose_device(lab.flags.get("device"))
         self.summarizer, self.settings = jobs.for_search("evaluate", lab.for_search(name), device)
 
-    def measured(self, kind: str, measure: Measure) -> list[np.ndarray]:
+    def measured(self, kind: str, measure: Measure, limit: int | None = None) -> list[np.ndarray]:
         summarizer, s = self.summarizer, self.settings
-        pairs, config = corpus.trainable(self.lab.rows(), s["split"]), summarizer.model.config
+        pairs, config = (
+            corpus.trainable(self.lab.rows()[:limit], s["split"]),
+            summarizer.model.config,
+        )
         flags = {k: x for k, x in self.lab.flags.items() if k not in settings.SEARCH}
         lengths = s["max_source_len"], settings.recipe_of(flags, config).max_target_len
         key = [models.fingerprint(summarizer), corpus.fingerprint(pairs.rows), identity.code()]

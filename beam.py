@@ -215,6 +215,8 @@ class Summarizer:
             raise FileExistsError(f"{folder} holds other files. Name a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
+        (folder / "tokenizer.json").unlink(missing_ok=True)  # not every tokenizer writes over it
+        (folder / "spiece.model").unlink(missing_ok=True)
         self.tokenizer.save(folder)
         self.model.save(folder)
 

@@ -19,6 +19,7 @@ import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -26,11 +27,11 @@ from torch import Tensor
 
 if TYPE_CHECKING or not __package__:
     from beam import Search, Summarizer, check_number
-    from data import Tokenizer, load_tokenizer
+    from data import BartTokenizer, Tokenizer, load_tokenizer
     from model import ACTIVATIONS, Config, Transformer
 else:  # installed as a package
     from .beam import Search, Summarizer, check_number
-    from .data import Tokenizer, load_tokenizer
+    from .data import BartTokenizer, Tokenizer, load_tokenizer
     from .model import ACTIVATIONS, Config, Transformer
 
 # Ours on the left, HF's on the right. A tensor's name is translated one part at a time:
@@ -85,6 +86,17 @@ HF_DEFAULTS = {
     "bart": {"scale_embedding": False, "decoder_start_token_id": 2},
     "pegasus": {"scale_embedding": False, "decoder_start_token_id": 0},
 }
+# Settings of HF's search that ours lacks, with the value at which each does nothing.
+_UNSUPPORTED = {
+    **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "do_sample"]),
+    **dict.fromkeys(["encoder_no_repeat_ngram_size", "exponential_decay_length_penalty"]),
+    **dict.fromkeys(["repetition_penalty", "encoder_repetition_penalty", "num_beam_groups"], 1),
+    **dict.fromkeys(["temperature", "top_p", "typical_p", "num_return_sequences"], 1),
+    "top_k": 50,
+}
+_NO_EFFECT = ["_from_model_config", "transformers_version", "use_cache", "cache_implementation"]
+_NO_EFFECT += ["bos_token_id", "pad_token_id", "decoder_start_token_id"]
+_FORCE_BOS = "force_bos_token_to_be_generated"
 
 
 def hf_name(name: str, family: str) -> str:
@@ -97,7 +109,7 @@ def hf_name(name: str, family: str) -> str:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A file's settings, less those that are null. A missing file has none."""
-    settings = json.loads(path.read_bytes()) if path.exists() else {}
+    settings = dict(json.loads(path.read_bytes())) if path.exists() else {}
     return {key: value for key, value in settings.items() if value is not None}
 
 
@@ -109,6 +121,11 @@ def config_from_hf(folder: Path) -> Config:
     if hf.get("model_type") not in HF_DEFAULTS:
         raise ValueError(f"its architecture is {hf.get('model_type')}. Use a BART or a PEGASUS")
     hf = HF_DEFAULTS[hf["model_type"]] | hf
+    # HF's search starts with the token that its own settings name. If that is null, with BOS.
+    generation, start = read_json(folder / "generation_config.json"), "decoder_start_token_id"
+    if json.loads((folder / "config.json").read_bytes()).get(start, 0) is None:
+        hf[start] = hf.get("bos_token_id", 0)
+    hf[start] = generation.get(start, generation.get("bos_token_id", hf[start]))
     config = Config(**{ours: hf[theirs] for ours, theirs in CONFIG_NAMES.items()})
     if config.activation not in ACTIVATIONS:
         raise ValueError(f"its activation is {config.activation}. Use a model with gelu or relu")
@@ -122,11 +139,25 @@ def config_from_hf(folder: Path) -> Config:
 def search_from_hf(folder: Path, config: Config) -> Search:
     """The checkpoint's own settings, except that we always block trigrams, as the paper does."""
     legacy = read_json(folder / "config.json")  # where they stood before generation_config.json
+    known = [*SEARCH_NAMES.values(), "min_new_tokens", "max_new_tokens", _FORCE_BOS]
+    old = {key: value for key, value in legacy.items() if key in (*known, *_UNSUPPORTED)}
     hf = {"early_stopping": False} | legacy.get("task_specific_params", {}).get("summarization", {})
-    hf |= read_json(folder / "generation_config.json") or legacy
+    hf |= read_json(folder / "generation_config.json") or old | {"_from_model_config": True}
+    for end in "min", "max":
+        if f"{end}_new_tokens" in hf:  # these leave out the start token
+            hf[f"{end}_length"] = hf[f"{end}_new_tokens"] + 1
+    if hf.get(_FORCE_BOS) and hf.get("_from_model_config"):
+        hf["forced_bos_token_id"] = legacy.get("bos_token_id", 0)
     settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
     settings["no_repeat_ngram"] = 3
     settings["early_stopping"] = hf["early_stopping"] is True  # HF's may also be "never"
+
+    in_force = _UNSUPPORTED | {key: hf[key] for key in (*known, *_NO_EFFECT) if key in hf}
+    in_force |= {SEARCH_NAMES[ours]: value for ours, value in settings.items()}
+    if hf.get("eos_token_id") in (config.eos_id, [config.eos_id]):
+        del hf["eos_token_id"]
+    if ignored := [key for key, x in hf.items() if x and x != in_force.get(key)]:
+        warn(f"The model's settings for {', '.join(ignored)} are not applied.", stacklevel=2)
     limit = read_json(folder / "tokenizer_config.json").get("model_max_length", torch.inf)
     return Search(max_source_len=min(limit, config.max_positions), **settings)
 
@@ -197,6 +228,8 @@ def to_hf(model: Transformer, tokenizer: Tokenizer, search: Search, folder: Path
         "model_max_length": search.max_source_len,
         "split_special_tokens": True,  # a "</s>" in an article stays text
     }
+    if isinstance(tokenizer, BartTokenizer):
+        text["add_prefix_space"] = tokenizer.bpe.pre_tokenizer.add_prefix_space
     files = {"config": architecture, "generation_config": generation, "tokenizer_config": text}
     for name, settings in files.items():
         (folder / f"{name}.json").write_text(json.dumps(settings, indent=2))
@@ -237,10 +270,13 @@ def load(name: str | Path) -> Summarizer:
     folder = locate(name)
     if is_converted(folder):
         model = Transformer.load(folder)
-        search = Search(**json.loads((folder / "search.json").read_bytes()))
+        saved = json.loads((folder / "search.json").read_bytes())
+        search = Search(**{name: saved[name] for name in vars(Search())})
     else:
         model = model_from_hf(folder)
         search = search_from_hf(folder, model.config)
     for setting, limits in Search.LIMITS.items():
         check_number(setting, getattr(search, setting), *limits)
+    if not all(weights.sum().isfinite() for weights in model.state_dict().values()):
+        raise ValueError("some of its weights are NaN or infinite. Use an earlier checkpoint")
     return Summarizer(model, load_tokenizer(folder, model.config.family), search)

@@ -11,6 +11,8 @@ Shapes: B documents, S source tokens, T target tokens.
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,16 +29,22 @@ from torch.nn.utils.rnn import pad_sequence
 
 # ---- Text to ids. Control tokens are added by id, so a "</s>" typed in an article stays text. ----
 
+CONTROL = re.compile(r"<(/?s|pad|unk(_\d+)?|mask(_[12])?)>")
+
 
 class BartTokenizer:
     """Byte-level BPE: every string has a spelling, and decodes back to itself."""
 
     newline = "\n"
 
-    def __init__(self, bpe: tokenizers.models.Model) -> None:
-        self.bpe = tokenizers.Tokenizer(bpe)
-        self.bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-        self.bpe.decoder = tokenizers.decoders.ByteLevel()
+    def __init__(self, bpe: tokenizers.models.Model | tokenizers.Tokenizer) -> None:
+        if not isinstance(bpe, tokenizers.Tokenizer):  # only a vocabulary and its merges
+            bpe = tokenizers.Tokenizer(bpe)
+            bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+            bpe.decoder = tokenizers.decoders.ByteLevel()
+        if not isinstance(bpe.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) or bpe.normalizer:
+            raise ValueError("its tokenizer is not BART's byte-level BPE. Use a model that has it")
+        self.bpe = bpe
         vocab = self.bpe.get_vocab()
         self.bos = [vocab["<s>"]]
         self.pad_id, self.eos_id, self.unk_id = vocab["<pad>"], vocab["</s>"], vocab["<unk>"]
@@ -44,13 +52,15 @@ class BartTokenizer:
         self.control = {*self.bos, self.pad_id, self.eos_id, self.unk_id, self.mask_id}
 
     def encode(self, text: str) -> list[int]:
-        return self.bpe.encode_batch_fast([text])[0].ids  # the batch call lets other threads run
+        return _ids(self.bpe, text)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.bpe.decode([i for i in ids if i not in self.control])
 
     def save(self, folder: Path) -> None:
         self.bpe.model.save(str(folder))  # vocab.json and merges.txt
+        if added_words(self.bpe) or self.bpe.pre_tokenizer.add_prefix_space:
+            self.bpe.save(str(folder / "tokenizer.json"))
 
 
 class PegasusTokenizer:
@@ -61,7 +71,8 @@ class PegasusTokenizer:
     newline = "<n>"  # SentencePiece reads a real newline as a space
 
     def __init__(self, proto: bytes) -> None:
-        self.pieces = SentencePieceProcessor(model_proto=proto)
+        self.pieces = SentencePieceProcessor()
+        self.pieces.load_from_serialized_proto(proto)
         self.bos: list[int] = []
         # SentencePiece's own encoder rounds to float32, and now and then splits a word otherwise
         # than Hugging Face. So its pieces and their scores go to the encoder that HF uses.
@@ -72,30 +83,74 @@ class PegasusTokenizer:
         self.unigram.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
 
     def encode(self, text: str) -> list[int]:
-        [found] = self.unigram.encode_batch_fast([self.pieces.normalize(text)])
-        return [piece + self.offset for piece in found.ids]
+        return [piece + self.offset for piece in _ids(self.unigram, self.pieces.normalize(text))]
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = self.pieces.decode([i - self.offset for i in ids if i > self.unk_id])
-        return text.replace(self.newline, "\n")
+        pieces = [i - self.offset for i in ids if self.unk_id < i < self.offset + len(self.pieces)]
+        return self.pieces.decode(pieces).replace(self.newline, "\n")
 
     def save(self, folder: Path) -> None:
         (folder / "spiece.model").write_bytes(self.pieces.serialized_model_proto())
 
 
-Tokenizer = BartTokenizer | PegasusTokenizer
+class PegasusJsonTokenizer:
+    """The same, as today's Hugging Face saves it: one tokenizer.json, whose ids need no moving."""
+
+    pad_id, eos_id, mask_id, unk_id, newline = 0, 1, 3, 105, "<n>"
+
+    def __init__(self, saved: tokenizers.Tokenizer) -> None:
+        self.saved = saved
+        self.bos: list[int] = []
+        # Its control tokens are pieces too. With a space before them, no text can spell them.
+        hidden = re.sub(f'"({CONTROL.pattern})"', r'" \1"', saved.to_str())
+        self.unigram = tokenizers.Tokenizer.from_str(hidden)
+
+    def encode(self, text: str) -> list[int]:
+        return _ids(self.unigram, text.strip())
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.unigram.decode([i for i in ids if i > self.unk_id]).replace(self.newline, "\n")
+
+    def save(self, folder: Path) -> None:
+        self.saved.save(str(folder / "tokenizer.json"))
+
+
+Tokenizer = BartTokenizer | PegasusTokenizer | PegasusJsonTokenizer
+
+
+def _ids(tokenizer: tokenizers.Tokenizer, text: str) -> list[int]:
+    tokenizer.encode_special_tokens = True  # as text. It is set here because a copy forgets it
+    return tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids  # frees the GIL
+
+
+def added_words(tokenizer: tokenizers.Tokenizer) -> list[int]:
+    """The ids of the tokens that a user has added, such as a speaker's tag."""
+    return [i for i, token in tokenizer.get_added_tokens_decoder().items() if not token.special]
 
 
 def load_tokenizer(folder: Path, family: str) -> Tokenizer:
-    files = ["spiece.model"] if family == "pegasus" else ["tokenizer.json", "vocab.json"]
-    if not any((folder / file).exists() for file in files):
-        raise ValueError(f"it has no {files[0]}. Copy in that of the model it was trained from")
-    if family == "pegasus":
-        return PegasusTokenizer((folder / "spiece.model").read_bytes())
-    if (folder / "tokenizer.json").exists():
-        return BartTokenizer(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).model)
+    saved, files = None, {file.name: file for file in folder.iterdir()}
+    if "tokenizer.json" in files:
+        settings = json.loads(files["tokenizer.json"].read_bytes())
+        for token in settings["added_tokens"]:  # a user's are read and written like any word
+            token["special"] = bool(CONTROL.fullmatch(token["content"]))
+        settings |= {"truncation": None, "padding": None}
+        saved = tokenizers.Tokenizer.from_str(json.dumps(settings))
+    if family == "pegasus" and "spiece.model" in files and not (saved and added_words(saved)):
+        return PegasusTokenizer(files["spiece.model"].read_bytes())
+    if family == "pegasus" and saved:
+        return PegasusJsonTokenizer(saved)
+    if family == "pegasus" or not (saved or "vocab.json" in files):
+        raise ValueError("it has no tokenizer.json. Copy in that of the model it was trained from")
     vocab, merges = str(folder / "vocab.json"), str(folder / "merges.txt")
-    return BartTokenizer(tokenizers.models.BPE.from_file(vocab, merges))
+    tokenizer = BartTokenizer(saved or tokenizers.models.BPE.from_file(vocab, merges))
+    if "tokenizer_config.json" in files:  # in HF, this has the last word
+        splitter = tokenizer.bpe.pre_tokenizer
+        settings = json.loads(files["tokenizer_config.json"].read_bytes())
+        splitter.add_prefix_space = bool(
+            settings.get("add_prefix_space", splitter.add_prefix_space)
+        )
+    return tokenizer
 
 
 class Encoded(NamedTuple):
@@ -108,9 +163,11 @@ def encode(tokenizer: Tokenizer, text: str, max_len: int) -> Encoded:
     room = max_len - len(tokenizer.bos) - 1
     # Of a long text, tokenize only the start: 64 ids past the cut, where a halved word is harmless.
     characters = 8 * max_len  # a first guess
-    while len(ids := tokenizer.encode(text[:characters])) < room + 64 and characters < len(text):
+    most = min(len(text), 200_000)  # a run of unknown characters is one id, however long it is
+    while len(ids := tokenizer.encode(text[:characters])) < room + 64 and characters < most:
         characters *= 2
-    return Encoded([*tokenizer.bos, *ids[:room], tokenizer.eos_id], truncated=len(ids) > room)
+    truncated = len(ids) > room or characters < len(text)
+    return Encoded([*tokenizer.bos, *ids[:room], tokenizer.eos_id], truncated)
 
 
 # ---- Ids to batches. -----------------------------------------------------------------------------

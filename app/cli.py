@@ -18,8 +18,8 @@ from .settings import DEFAULTS, LIMITS, NAMES, SEARCH, Flags
 COMMANDS = {
     "train": "fine-tune, decode the test split and print ROUGE (the default command)",
     "evaluate": "decode and score only",
-    "summarize": "print a summary of each file, one a line",
-    "score": "ROUGE of two text files, or of one predictions.jsonl",
+    "summarize": "print a summary of each file, or of each row of a table",
+    "score": "ROUGE of text files, or of one predictions.jsonl",
 }
 REQUIRED = {"train": ["dataset"], "evaluate": ["dataset", "model"], "summarize": ["model"]}
 CHOICES: dict[str, Any] = {
@@ -27,6 +27,7 @@ CHOICES: dict[str, Any] = {
     "method": rteafor.METHODS,
     "augment": ["mask", "random", "model"],
     "split": corpus.SPLITS,
+    "summary_list": ["sentences", "alternatives"],
     "precision": ["auto", *model.DTYPES],
 }
 HELP = {
@@ -61,7 +62,8 @@ HELP = {
     "split": "the split to decode",
     "limit": "decode only the first LIMIT rows",
     "source_column": "the documents' column (default: found by name)",
-    "target_column": "the summaries' column (default: found by name)",
+    "target_column": "the summaries' column (default: found by name); repeat it for several",
+    "summary_list": "what a summary that is a list holds",
     "encoding": "the encoding of text files",
     "device": "such as cpu or cuda:1 (default: CUDA, else MPS, else CPU)",
     "precision": "auto suits the device",
@@ -77,6 +79,12 @@ HELP = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+class Joined(argparse.Action):
+    def __call__(self, parser: Any, typed: Any, value: Any, flag: Any = None) -> None:
+        names = filter(None, [getattr(typed, self.dest, None), value])
+        setattr(typed, self.dest, ",".join(names) or None)
 
 
 def number(low: float, high: float) -> Callable[[str], Any]:
@@ -102,6 +110,12 @@ def encoding(name: str) -> str:
     return name
 
 
+def folder_name(name: str) -> str | None:
+    if name != name.encode(errors="replace").decode():  # safetensors could not write in it
+        raise argparse.ArgumentTypeError("this name is not UTF-8; choose another")
+    return name or None
+
+
 def model_name(name: str) -> str:
     if not name:
         raise argparse.ArgumentTypeError("the name is empty")
@@ -121,7 +135,12 @@ def reader(name: str) -> Callable[[str], Any]:
         return number(*LIMITS[name])
     if name in CHOICES:
         return lambda text: text if text in CHOICES[name] else text.lower()
-    special = {"encoding": encoding, "model": model_name, "dataset": dataset_name}
+    special = {
+        "encoding": encoding,
+        "model": model_name,
+        "dataset": dataset_name,
+        "out": folder_name,
+    }
     if name in special:
         return special[name]
     return (lambda text: text or None) if DEFAULTS[name] is None else type(DEFAULTS[name])
@@ -132,7 +151,9 @@ def add_settings(parser: Parser, command: str) -> None:
     for name in filter(NAMES[command].__contains__, HELP | DEFAULTS):
         help, default = HELP.get(name, ""), DEFAULTS[name]
         kind: dict[str, Any] = {"type": reader(name), "choices": CHOICES.get(name)}
-        if default is False:
+        if name == "target_column":
+            kind = {"action": Joined}
+        elif default is False:
             kind = {"action": "store_true"}
         elif default is not None and name not in REQUIRED[command]:
             owners = "the preset's, else " if name in (*SEARCH, "max_target_len") else ""
@@ -158,12 +179,14 @@ def parser_for(command: str) -> Parser:
         add_settings(parser, command)
     if command == "summarize":
         parser.add_argument(
-            "files", nargs="+", metavar="FILE", help="a document; - is standard input"
+            "files", nargs="+", metavar="FILE", help="a document or a table; - is standard input"
         )
+        about = "write the rows, with a prediction column, as .csv, .jsonl or .xlsx"
+        parser.add_argument("--output", metavar="FILE", help=about)
     if command == "score":
         parser.usage = None
         parser.add_argument("predictions", help="a summary a line, or a run's predictions.jsonl")
-        parser.add_argument("references", nargs="?", help="a reference a line")
+        parser.add_argument("references", nargs="*", default=[], help="files of a reference a line")
         parser.add_argument(
             "--against",
             metavar="OTHER",

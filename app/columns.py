@@ -24,35 +24,51 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_\ufeff-]+", "", name).casefold()
 
 
+def unnumbered(name: str) -> str:
+    return plain(name).rstrip("0123456789")
+
+
 class Columns(NamedTuple):
-    """The names that the user typed. A missing one is looked for among the usual names."""
+    """What the user typed about them. A missing name is looked for among the usual ones."""
 
     source: str | None = None
-    target: str | None = None
+    target: str | None = None  # one name, or several with commas between them
+    summary_list: str | None = None  # what a summary that is a list holds
+    has_summaries: bool = True  # false where only the documents are wanted
 
-    def candidates(self, header: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The columns that could be the documents, and those that could be the summaries."""
+    def sources(self, header: Sequence[str]) -> list[str]:
+        if self.source in header:
+            return [name for name in header if name == self.source]
+        wanted = {plain(self.source)} if self.source else SOURCE_NAMES - {plain(self.target or "")}
+        return [name for name in header if plain(name) in wanted]
 
-        def matches(typed: str | None, usual: set[str], taken: str | None) -> list[str]:
-            if typed and typed in header:
-                return [name for name in header if name == typed]
-            wanted = {plain(typed)} if typed else usual - {plain(taken or "")}
-            return [name for name in header if plain(name) in wanted]
+    def targets(self, header: Sequence[str]) -> list[str]:
+        """One split's `summary` may be another's `summary1`, `summary2` and `summary3`."""
+        if self.target in header:
+            return [name for name in header if name == self.target]
+        wanted = TARGET_NAMES - {plain(self.source or "")}
+        if self.target:
+            wanted = {plain(name) for name in (self.target, *self.target.split(","))}
+        return (
+            [name for name in header if plain(name) in wanted]
+            or [name for name in header if unnumbered(name) in wanted]
+            or [name for name in header if plain(name) and plain(name) in map(unnumbered, wanted)]
+        )
 
-        sources = matches(self.source, SOURCE_NAMES, self.target)
-        return sources, matches(self.target, TARGET_NAMES, self.source)
-
-    def find(self, header: Sequence[str], where: str) -> tuple[str, str | None, str | None]:
-        """The names of the document, summary and id columns. The last two may be absent."""
-        sources, targets = self.candidates(header)
+    def find(self, header: Sequence[str], where: str) -> tuple[str, list[str], str | None]:
+        """The column of the documents, those of the summaries, and that of the ids if any."""
+        sources, targets = self.sources(header), self.targets(header) if self.has_summaries else []
         if len(sources) != 1:
             raise unclear(where, "document", sources, header)
-        if len(targets) > 1 or (self.target and not targets):
-            raise unclear(where, "summary", targets, header)
-        if sources == targets:
+        typed = self.target.split(",") if self.target and self.target not in header else []
+        is_one_set = len(set(map(unnumbered, targets))) <= 1 or len(targets) == len(typed)
+        is_partial = len(targets) < len(typed) and set(map(plain, targets)) & set(map(plain, typed))
+        is_missing = self.target and (is_partial or not targets)
+        if is_missing or not is_one_set or len(set(map(plain, targets))) < len(targets):
+            raise unclear(where, "summary", [] if is_missing else targets, header)
+        if sources[0] in targets:
             raise UserError(f"{sources[0]!r} is named as both columns. Change --target-column.")
-        ids = [name for name in header if plain(name) == "id"]
-        return sources[0], next(iter(targets), None), next(iter(ids), None)
+        return sources[0], targets, next((name for name in header if plain(name) == "id"), None)
 
 
 def listed(header: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from . import comparison, decoding, hardware, jobs, models, paper, readers, scores, text
+from . import comparison, decoding, hardware, jobs, models, paper, readers, scores, sheets
 from .console import UserError, one_line
 from .core import convert_weights
 from .readers import Prediction
@@ -24,25 +24,29 @@ def evaluate(typed: Flags) -> None:
 def summarize(typed: Flags) -> None:
     options = options_of(typed)
     device = hardware.choose_device(options.device)
-    documents = [text.read_document(name, options.encoding) for name in typed["files"]]
+    documents, records = sheets.read(typed["files"], options)
+    if output := typed["output"]:
+        sheets.check_output(Path(output).expanduser(), typed["files"], records)
     summarizer, settings = jobs.for_search("summarize", typed, device)
     jobs.announce(settings)
-    for summary in decoding.summarize(summarizer, documents, settings):
-        print(one_line(summary))
+    summaries = decoding.summarize(summarizer, documents, settings)
+    if output:
+        sheets.write(Path(output).expanduser(), records, summaries)
+    print(*[output] if output else map(one_line, summaries), sep="\n")
 
 
 def score(typed: Flags) -> None:
     def read(name: str) -> list[Prediction]:
-        references = Path(typed["references"]) if typed["references"] else None
+        references = list(map(Path, typed["references"]))
         rows = readers.read_predictions(Path(name), references, typed["encoding"])
-        if not any(row.reference.strip() for row in rows):
+        if not any(map(comparison.references, rows)):
             raise UserError(f"{name} has no references, so there is nothing to score. Add them.")
         return rows
 
     ours = read(typed["predictions"])
     if typed["against"] is None:
-        metrics = scores.rouge([row.prediction for row in ours], [row.reference for row in ours])
-        table = scores.table({f"{len(ours)} rows": metrics})
+        metrics = scores.rouge([row.prediction for row in ours], [row.references for row in ours])
+        table = scores.table(scores.labelled(f"{len(ours)} rows", metrics))
         print(json.dumps(metrics) if typed["json"] else table)
         return
 
@@ -75,17 +79,17 @@ def show(run: Run) -> None:
     predictions, metrics = run.results()
     for row, prediction in zip(run.rows[:3], predictions, strict=False):
         print(f"document:  {one_line(row.document[:4000].decode(errors='ignore'), 300)}")
-        print(f"reference: {one_line(prediction['reference'], 400)}")
-        print(f"summary:   {one_line(prediction['prediction'], 400)}\n")
+        print(f"reference: {one_line(prediction.references[0], 400)}")
+        print(f"summary:   {one_line(prediction.prediction, 400)}\n")
     if metrics:
-        table = {f"this run ({len(predictions)} rows)": metrics}
+        table = scores.labelled(f"this run ({len(predictions)} rows)", metrics)
         if published := paper.published_scores(run.settings):
             table["the paper (Table 1)"] = published
         if (
             run.settings["dataset"] == "demo"
         ):  # what knowing the templates, but not reading, is worth
-            references = [prediction["reference"] for prediction in predictions]
-            others = references[1:] + references[:1]
+            references = [prediction.references for prediction in predictions]
+            others = [first for first, *_ in references[1:] + references[:1]]
             table["other documents' summaries"] = scores.rouge(others, references)
         print(scores.table(table))
     if caveat := run.caveat():

@@ -24,18 +24,23 @@ def check_paired(ours: list[Prediction], theirs: list[Prediction], names: Sequen
     if sorted(row.id for row in ours) != sorted(row.id for row in theirs):
         raise UserError(f"The ids differ: one file repeats an id more often. {remedy}")
     for one, other in zip(by_id(ours), by_id(theirs), strict=True):
-        if one.reference.strip() != other.reference.strip():
+        if references(one) != references(other):
             raise UserError(f"The references of id {one_line(one.id, 60)!r} differ. {remedy}")
 
 
+def references(row: Prediction) -> list[str]:
+    return sorted(filter(None, map(str.strip, row.references)))
+
+
 def by_id(rows: list[Prediction]) -> list[Prediction]:
-    return sorted(rows, key=lambda row: (row.id, row.reference.strip()))
+    return sorted(rows, key=lambda row: (row.id, references(row)))
 
 
 def paired_scores(rows: list[Prediction]) -> np.ndarray:
     """ROUGE (rows, scores) in the order of the ids, which any two paired systems share."""
     rows = by_id(rows)
-    return scores.per_row([row.prediction for row in rows], [row.reference for row in rows])
+    found = scores.per_row([row.prediction for row in rows], [row.references for row in rows])
+    return np.array([row.mean(0) for row in found])
 
 
 def bounds(differences: np.ndarray) -> np.ndarray:

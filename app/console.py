@@ -59,11 +59,13 @@ def explained() -> Iterator[None]:
             raise UserError(respelled(error)) from error
 
 
-def progress(name: str, total: int, unit: str, done: int = 0) -> Any:
+def progress(name: str, total: int, unit: str, done: int = 0, delay: float = 0) -> Any:
     """A bar with the time left. In a log file, it is a line every half minute."""
     in_log = {"file": Log(), "bar_format": "{l_bar}{r_bar}\n", "mininterval": 30, "maxinterval": 60}
     style = {} if sys.stderr.isatty() else in_log
-    return tqdm(desc=name, total=total, initial=done, unit=unit, smoothing=0.05, **style)
+    return tqdm(
+        desc=name, total=total, initial=done, unit=unit, smoothing=0.05, delay=delay, **style
+    )
 
 
 def one_line(text: str, width: int | None = None) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import demo, readers
+from . import demo, readers, text
 from .columns import Columns
 from .console import UserError, cause, note, one_line
 from .core import convert_weights
@@ -25,7 +25,8 @@ SPLIT_WORDS = {
 HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
 SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
-OTHER_DATA = {".xlsx", ".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target"}
+OTHER_DATA = {".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target", ".tgt"}
+SEPARATOR = b"\xff"  # no UTF-8 text holds it
 
 Sources = dict[str, Callable[[], list[Row]]]  # for each split that exists, how to read it
 
@@ -71,12 +72,12 @@ def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
     unreadable: dict[str, list[Path]] = {}
     unused = []
     for file in sorted(f for f in folder.iterdir() if not f.name.startswith((".", "~"))):
-        split, suffix = split_of(file.stem), file.suffix.lower()
-        if split and suffix in readers.SUFFIXES:
+        split = split_of(file.stem)
+        if split and readers.is_readable(file):
             files.setdefault(split, []).append(file)
-        elif split and suffix in OTHER_DATA:
+        elif split and file.suffix.lower() in OTHER_DATA:
             unreadable[split] = [file]  # refused when its turn comes, rather than passed over
-        elif split or suffix in readers.SUFFIXES:
+        elif (split or readers.is_readable(file)) and file.name != "dataset_dict.json":
             unused.append(file.name)
     if not files and (folder / "data").is_dir():  # the layout of a data set cloned from the Hub
         return folder_sources(folder / "data", encoding, columns)
@@ -89,11 +90,10 @@ def hub_sources(name: str, columns: Columns) -> Sources:
     import datasets
 
     def read(split: str) -> list[Row]:
-        records = (
-            r for batch in loaded[split].with_format("arrow").iter(1000) for r in batch.to_pylist()
+        records = readers.arrow_rows(
+            f"{name}, {split}", loaded[split].with_format("arrow").iter(1000)
         )
-        numbered = ((f"{name}, {split} row {n}", record) for n, record in enumerate(records, 1))
-        if not (rows := readers.to_rows(numbered, columns)):
+        if not (rows := readers.to_rows(records, columns)):
             raise UserError(f"The {split} split of {name} has no rows. Name another data set.")
         return rows
 
@@ -135,21 +135,25 @@ def hold_out(rows: list[Row], missing: list[str]) -> dict[str, list[Row]]:
     return splits
 
 
+def is_folder_of_splits(path: Path) -> bool:
+    return path.is_dir() and not readers.is_saved_dataset(path)
+
+
 def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
     """The wanted splits, read and checked in full. One file asked for one split is all of it."""
     name, path = options.dataset, Path(options.dataset).expanduser()
     on_hub = convert_weights.HUB_NAME.fullmatch(name.partition(":")[0])
-    columns = Columns(options.source_column, options.target_column)
+    columns = Columns(options.source_column, options.target_column, options.summary_list)
     if name == "demo":
         return demo.corpus()
     if name in HUB:
         sources = hub_sources(HUB[name], columns)
-    elif path.is_dir():
+    elif is_folder_of_splits(path):
         sources = folder_sources(path, options.encoding, columns)
     elif path.exists():
         only = wanted[0] if len(wanted) == 1 else "train"
         sources = {only: partial(readers.read, path, options.encoding, columns)}
-    elif on_hub and path.suffix.lower() not in readers.SUFFIXES:
+    elif on_hub and text.suffix(path) not in readers.SUFFIXES:
         sources = hub_sources(name, columns)
     else:
         raise UserError(
@@ -166,6 +170,8 @@ def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
         )
     if missing and {"train", *missing} & set(wanted):
         splits = hold_out(sources["train"](), missing)
+        if options.split == "train":
+            note("Warning: --split train leaves those rows out. For all, evaluate the file itself.")
     return {split: splits.get(split) or sources[split]() for split in wanted}
 
 
@@ -186,5 +192,11 @@ def trainable(rows: list[Row], split: str) -> Pairs:
 
 
 def fingerprint(rows: list[Row]) -> str:
-    parts = (b"\xff".join([row.id.encode(), row.document, row.summary, b""]) for row in rows)
-    return f"{len(rows)} rows, {digest(parts)}"
+    """Alternatives come last, so that it begins as it did when they were not yet read."""
+    parts = (
+        (row.id.encode(), row.document, b"" if row.alternatives else row.summary) for row in rows
+    )
+    found = f"{len(rows)} rows, {digest(SEPARATOR.join([*part, b'']) for part in parts)}"
+    if any(row.alternatives for row in rows):
+        found += f", {digest(repr(row.alternatives).encode() for row in rows)}"
+    return found

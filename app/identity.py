@@ -52,7 +52,8 @@ def differences(
     if record["command"] != command:
         return [f"it was made by `{record['command']}`"]
     before, fingerprints = UNCHOSEN | record["settings"], dict(record["fingerprints"])
-    return [f"the {name} differs" for name in inputs if fingerprints.get(name) != inputs[name]] + [
+    changed = [name for name in inputs if not inputs[name].startswith(fingerprints.get(name, "-"))]
+    return [f"the {name} differs" for name in changed] + [
         f"{spelled(name)} was {before[name]!r} and is now {now!r}"
         for name, now in defining(command, settings).items()
         # Files may be moved, and by now epochs have become steps.

@@ -39,6 +39,7 @@ def train(typed: Flags) -> Run | None:
     pairs, validation = (corpus.trainable(splits[name], name) for name in ("train", "validation"))
     rows = splits[options.split][: options.limit]
     check_columns(pairs, rows)
+    scores.check_lengths(row.references for row in rows)
     steps, warmup = recipe.for_rows(len(pairs))
     recipe = replace(recipe, steps=steps, warmup=warmup)
     usual = min(1000, max(ceil(len(pairs) / recipe.batch_size), ceil(steps / 10)))
@@ -67,7 +68,7 @@ def train(typed: Flags) -> Run | None:
                 del trainer
         del summarizer  # the search needs the memory
         if run and not is_finished(folder):
-            trained, best = models.load(str(run.model.absolute())), run.best()
+            trained, best = models.load(str(run.model)), run.best()
             run.checkpoint.unlink(missing_ok=True)
             note(f"Using update {best['step']}: validation loss {best['validation_loss']:.4f}.")
             decode(run, trained)
@@ -97,7 +98,9 @@ def evaluate(typed: Flags, rows: list[Row] | None = None) -> Run:
     device = hardware.choose_device(options.device)
     models.configuration(options.model)  # a wrong name is found before the data is downloaded
     rows = rows or corpus.load(options, [options.split])[options.split][: options.limit]
+    scores.check_lengths(row.references for row in rows)
     summarizer, settings = for_search("evaluate", typed, device)
+    models.check_unseen(options, rows)
     inputs = {"data": corpus.fingerprint(rows), "model": models.fingerprint(summarizer)}
     run = Run(folder_for("evaluate", settings), "evaluate", settings, inputs, rows)
     with claimed(run):
@@ -133,10 +136,12 @@ def claimed(run: Run) -> Iterator[None]:
 
 
 def decode(run: Run, summarizer: Summarizer) -> None:
-    documents, references = zip(*Pairs(run.rows), strict=True)
-    summaries = decoding.summarize(summarizer, documents, run.settings)
-    predictions = [
-        {"id": row.id, "prediction": summary, "reference": reference}
-        for row, summary, reference in zip(run.rows, summaries, references, strict=True)
-    ]
-    run.finish(predictions, scores.rouge(summaries, references))
+    summaries = decoding.summarize(
+        summarizer, [x.document.decode() for x in run.rows], run.settings
+    )
+    predictions: list[Flags] = []
+    for row, summary in zip(run.rows, summaries, strict=True):
+        predictions.append({"id": row.id, "prediction": summary, "reference": row.references[0]})
+        if len(row.references) > 1:
+            predictions[-1]["references"] = row.references
+    run.finish(predictions, scores.rouge(summaries, [row.references for row in run.rows]))

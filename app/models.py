@@ -9,11 +9,16 @@ from traceback import extract_tb
 
 import torch
 from huggingface_hub.errors import RepositoryNotFoundError
+from tokenizers.models import BPE
 
 from . import demo
 from .console import UserError, cause, explained, note
-from .core import FIVE, Config, Summarizer, Transformer, convert_weights
+from .core import FIVE, Config, Summarizer, Transformer, beam, convert_weights, data
+from .readers import Row
+from .settings import Flags, Options
 from .storage import BUGS, digest, reading
+
+TRAINED_ON = "trained_on.txt"  # beside a run's weights: a hash of each training document
 
 
 @contextmanager
@@ -27,7 +32,8 @@ def loading(name: str) -> Iterator[None]:
         except ValueError as error:  # one that the five files raise ends with its remedy
             if extract_tb(error.__traceback__)[-1].filename not in [m.__file__ for m in FIVE]:
                 raise
-            raise UserError(f"Cannot load the model {name}: {cause(error)}.") from error
+            problem = cause(error).replace("`", "")
+            raise UserError(f"Cannot load the model {name}: {problem}.") from error
 
 
 def locate(name: str, weights: bool = False) -> Path:
@@ -50,16 +56,22 @@ def locate(name: str, weights: bool = False) -> Path:
 
 
 @torch.no_grad()
-def try_out(model: Transformer) -> None:
-    ids = torch.tensor([[model.config.start_id, model.config.eos_id, model.config.pad_id]])
+def try_out(summarizer: Summarizer) -> None:
+    """A damaged value is found by using it."""
+    model, config = summarizer.model, summarizer.model.config
+    ids = torch.tensor([[config.start_id, config.eos_id, config.pad_id]])
     model.train()(ids, ids >= 0, ids[None])
     model.eval()
+    brief: Flags = {"max_source_len": 3, "min_len": 0, "max_len": 3}
+    summarizer.summarize(["a"], device="cpu", precision="fp32", **brief)
 
 
 def configuration(name: str) -> Config:
     """So that a run is planned, and perhaps refused, before its weights are downloaded."""
-    for family in "bart", "pegasus":  # a bug in model.py shows here, and no file is blamed for it
-        try_out(Transformer(replace(demo.CONFIG, family=family)))
+    tokenizer = data.BartTokenizer(BPE({"<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3, "a": 4}, []))
+    for family in "bart", "pegasus":  # a bug in the code shows here, and no file is blamed for it
+        model = Transformer(replace(demo.CONFIG, family=family, vocab_size=8))
+        try_out(Summarizer(model, tokenizer, beam.Search()))
     folder = locate(name)
     with loading(name), torch.device("meta"):
         is_ours = convert_weights.is_converted(folder)
@@ -72,23 +84,51 @@ def load(name: str) -> Summarizer:
     folder = locate(name, weights=True)
     with loading(name):
         summarizer = convert_weights.load(folder)
-        try_out(summarizer.model)
-        if summarizer.model.config.family == "bart":
-            check_byte_level(convert_weights.read_json(folder / "tokenizer.json"))
+        try_out(summarizer)
+        check_added_tokens(name, folder, summarizer)
     return summarizer
 
 
-def check_byte_level(settings: dict) -> None:
-    """Some BARTs have a tokenizer of another kind, which ours would misread without a sign."""
-    splitter = settings.get("pre_tokenizer", {})
-    if settings and (splitter.get("type") != "ByteLevel" or "normalizer" in settings):
-        raise UserError("The tokenizer is not BART's byte-level BPE. Use a model that has that.")
-    added = {token["content"] for token in settings.get("added_tokens", [])}
-    if unread := sorted(added - {"<s>", "<pad>", "</s>", "<unk>", "<mask>"}):
-        note(f"Warning: added tokens, such as {unread[0]!r}, are not read or written as tokens.")
+def check_added_tokens(name: str, folder: Path, summarizer: Summarizer) -> None:
+    listed = convert_weights.read_json(folder / "tokenizer.json").get("added_tokens", [])
+    added = {token["content"]: token["id"] for token in listed}
+    for token, id in (added or convert_weights.read_json(folder / "added_tokens.json")).items():
+        if data.CONTROL.fullmatch(token):
+            continue
+        if id not in summarizer.tokenizer.encode(token):
+            note(f"Warning: added tokens, such as {token!r}, are read only from a tokenizer.json.")
+            return
+        if id >= summarizer.model.config.vocab_size:
+            raise UserError(
+                f"{name} has no embedding for its added token {token!r}. Call "
+                "resize_token_embeddings in Transformers, and save it again."
+            )
 
 
 def fingerprint(summarizer: Summarizer) -> str:
     """Tells models apart, wherever they lie. Training moves every tensor, so samples do."""
     tensors = summarizer.model.state_dict().values()
     return digest(tensor.flatten()[:256].numpy().tobytes() for tensor in tensors)
+
+
+def mark(row: Row) -> str:
+    return digest([row.document.strip()])
+
+
+def check_unseen(options: Options, rows: list[Row]) -> None:
+    """Scores on a model's own training rows flatter it."""
+    folder, seen = locate(options.model), ""
+    if (folder / TRAINED_ON).exists():
+        marks = set((folder / TRAINED_ON).read_text(errors="replace").split())
+        if count := sum(mark(row) in marks for row in rows):
+            seen = f"{count} of these {len(rows)} rows"
+    elif (path := folder.parent / "run.json").exists():  # the first release kept no marks
+        with reading(path):
+            if convert_weights.read_json(path)["settings"]["dataset"] == options.dataset:
+                seen = "most of these rows" if Path(options.dataset).is_file() else ""
+    if seen:
+        note(
+            f"Warning: the model was trained on {seen}, so the scores flatter it. For the held-out "
+            "rows, see its run's metrics.json, or put the file in a folder under the name "
+            f"train{Path(options.dataset).suffix or '.jsonl'} and evaluate that folder."
+        )

@@ -8,11 +8,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import tables, text
-from .columns import Columns, listed
-from .console import UserError, cause, note
+from .columns import Columns, listed, plain, unnumbered
+from .console import UserError, note
+from .storage import reading
 
 Record = tuple[str, Any]  # where it is, for messages, and its fields by name
-parse_json = partial(json.loads, parse_int=str, parse_float=str, strict=False)
+LINE_PAIRS = {".source": ".target", ".src": ".tgt"}
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", *LINE_PAIRS)
+
+
+class Number(str):
+    """A number in JSON, as it was spelled."""
+
+
+parse_json = partial(json.loads, parse_int=Number, parse_float=Number, strict=False)
 
 
 class Row(NamedTuple):
@@ -20,20 +29,27 @@ class Row(NamedTuple):
 
     id: str
     document: bytes
-    summary: bytes  # empty where there is no reference
+    summary: bytes  # empty where there is no reference. Of several, the first
+    alternatives: tuple[bytes, ...] = ()  # all of them, where the file has room for several
+
+    @property
+    def references(self) -> list[str]:
+        return [summary.decode() for summary in self.alternatives or [self.summary]]
 
 
 class Prediction(NamedTuple):
     id: str
     prediction: str
-    reference: str
+    references: list[str]
 
 
 def as_utf8(value: Any, where: str, column: str | None) -> bytes:
+    if isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
+        value = " ".join(value)
     if isinstance(value, list | dict | bytes):
-        hint = ' (from pandas, write with orient="records")' * isinstance(value, dict)
         raise UserError(
-            f"{where}: {column!r} is a {type(value).__name__}. Make it one string{hint}."
+            f"{where}: {column!r} is a {type(value).__name__}. Make it a string or a list of "
+            'strings. From pandas, write JSON with orient="records".'
         )
     missing = value is None or (isinstance(value, float) and isnan(value))  # as pandas writes it
     value = "" if missing else str(value)
@@ -45,18 +61,33 @@ def as_utf8(value: Any, where: str, column: str | None) -> bytes:
         raise UserError(f"{where}: {column!r} holds half of a surrogate pair. Remove it.") from None
 
 
+def summaries(value: Any, where: str, column: str, columns: Columns) -> list[bytes]:
+    if isinstance(value, list) and len(value) > 1 and not columns.summary_list:
+        raise UserError(
+            f"{where}: {column!r} is a list. Type --summary-list sentences if they make one "
+            "summary, or --summary-list alternatives if each is a whole one."
+        )
+    is_several = isinstance(value, list) and columns.summary_list == "alternatives"
+    return [as_utf8(one, where, column) for one in (value if is_several else [value])]
+
+
 def to_rows(records: Iterable[Record], columns: Columns, first_id: int = 1) -> list[Row]:
     rows: list[Row] = []
-    found: dict[tuple[str, ...], tuple[str, str | None, str | None]] = {}
+    found: dict[tuple[str, ...], tuple[str, list[str], str | None]] = {}
     for where, record in records:
         if not isinstance(record, dict):
             raise UserError(f'{where} is not an object. Write {{"document": ..., "summary": ...}}.')
         header = tuple(record)
         if header not in found:
             found[header] = columns.find(header, where)
-        document, summary, id = (as_utf8(record.get(name), where, name) for name in found[header])
-        rows.append(Row(id.decode() or str(first_id + len(rows)), document, summary))
-    if found and not any(summary for _, summary, _ in found.values()):
+        source, targets, id_column = found[header]
+        id = as_utf8(record.get(id_column), where, id_column).decode() or str(first_id + len(rows))
+        texts = [one for name in targets for one in summaries(record[name], where, name, columns)]
+        is_numbered = not columns.target and any(plain(x) != unnumbered(x) for x in targets)
+        several = tuple(filter(bytes.strip, texts)) if len(texts) > 1 or is_numbered else ()
+        summary = (*several, *texts, b"")[0]
+        rows.append(Row(id, as_utf8(record[source], where, source), summary, several))
+    if found and columns.has_summaries and not any(targets for _, targets, _ in found.values()):
         note(
             f"No summary column is found among {listed(header)} "
             f"({where.rpartition(',')[0]}). If there is one, name it with --target-column."
@@ -93,6 +124,8 @@ def json_file(path: Path, encoding: str) -> Iterator[Record]:
                     f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it."
                 ) from None
             content = None
+        except RecursionError:
+            raise UserError(f"{path} is nested too deeply. Write a list of objects.") from None
     if content is None:
         yield from json_lines(path, encoding)
         return
@@ -105,68 +138,92 @@ def json_file(path: Path, encoding: str) -> Iterator[Record]:
         yield f"{path}, row {number}", record
 
 
+def arrow_rows(where: str, batches: Iterable[Any]) -> Iterator[Record]:
+    records = (record for batch in batches for record in batch.to_pylist())
+    return ((f"{where}, row {number}", record) for number, record in enumerate(records, 1))
+
+
 def parquet(path: Path) -> Iterator[Record]:
-    import pyarrow.parquet  # it comes with `datasets`
+    from pyarrow.parquet import ParquetFile  # it comes with `datasets`
 
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            records = (record for batch in file.iter_batches(1000) for record in batch.to_pylist())
-            for number, record in enumerate(records, 1):
-                yield f"{path}, row {number}", record
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not whole Parquet ({cause(error)}). Write it again.") from error
+    with (
+        reading(path, "Write it again"),
+        ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
+    ):
+        yield from arrow_rows(str(path), file.iter_batches(1000))
 
 
-def aligned(path: Path, encoding: str) -> Iterator[Record]:
-    """fairseq's layout: train.source and train.target. Without the second, no references."""
-    targets = [f for f in path.parent.iterdir() if f.name.lower() == f"{path.stem}.target".lower()]
+def is_saved_dataset(path: Path) -> bool:
+    return (path / "state.json").exists() and (path / "dataset_info.json").exists()
+
+
+def saved_dataset(path: Path) -> Iterator[Record]:
+    """One split, as save_to_disk of the datasets library writes it."""
+    from datasets import load_from_disk
+
+    with reading(path, "Save it again"):
+        yield from arrow_rows(str(path), load_from_disk(path).with_format("arrow").iter(1000))
+
+
+def line_pairs(path: Path, encoding: str) -> Iterator[Record]:
+    """train.source and train.target, a text a line. Without the second, no references."""
+    stem = path.name.lower().removesuffix(".gz").removesuffix(text.suffix(path))
+    other = stem + LINE_PAIRS[text.suffix(path)]
+    targets = [f for f in sorted(path.parent.iterdir()) if f.name.lower() in (other, other + ".gz")]
     if targets:
-        pairs = text.aligned_lines(path, targets[0], encoding)
+        pairs = text.aligned_lines([path, targets[0]], encoding)
     else:
-        pairs = ((line.rstrip("\r\n"), "") for line in text.lines(path, encoding))
+        pairs = ([line.rstrip("\r\n"), ""] for line in text.lines(path, encoding))
     for document, summary in pairs:
         yield str(path), {"document": document, "summary": summary}
 
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".source")
+def is_readable(path: Path) -> bool:
+    return text.suffix(path) in SUFFIXES or is_saved_dataset(path)
+
+
+def records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
+    match text.suffix(path):
+        case _ if is_saved_dataset(path):
+            return saved_dataset(path)
+        case ".jsonl" | ".ndjson" if not opens_a_list(path, encoding):
+            return json_lines(path, encoding)
+        case ".json" | ".jsonl" | ".ndjson":
+            return json_file(path, encoding)
+        case ".csv" | ".tsv":
+            return tables.records(path, encoding, columns)
+        case ".xlsx":
+            return tables.workbook(path, columns)
+        case ".parquet":
+            return parquet(path)
+        case ".source" | ".src":
+            return line_pairs(path, encoding)
+    raise UserError(
+        f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. A table saved as text "
+        "need only be renamed to .tsv."
+    )
 
 
 def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list[Row]:
-    records: Iterator[Record]
-    match path.suffix.lower():
-        case ".jsonl" | ".ndjson" if not opens_a_list(path, encoding):
-            records = json_lines(path, encoding)
-        case ".json" | ".jsonl" | ".ndjson":
-            records = json_file(path, encoding)
-        case ".csv" | ".tsv":
-            records = tables.records(path, encoding, columns)
-        case ".parquet":
-            records = parquet(path)
-        case ".source":
-            records, columns = aligned(path, encoding), Columns()
-        case _:
-            raise UserError(
-                f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. A table saved as "
-                "text need only be renamed to .tsv."
-            )
-    if not (rows := to_rows(records, columns, first_id)):
+    columns = Columns() if text.suffix(path) in LINE_PAIRS else columns
+    if not (rows := to_rows(records(path, encoding, columns), columns, first_id)):
         raise UserError(f"{path} has no rows. Add documents to it, or name another file.")
     return rows
 
 
-def read_predictions(path: Path, references: Path | None, encoding: str) -> list[Prediction]:
-    """Two text files, line for line; or one predictions.jsonl, or the run that holds it."""
+def read_predictions(path: Path, references: list[Path], encoding: str) -> list[Prediction]:
+    """Text files, line for line; or one predictions.jsonl, or the run that holds it."""
     usage = (
-        "Give one predictions.jsonl alone, or two text files: predictions, then references. To "
+        "Give one predictions.jsonl alone, or text files: the predictions, then the references. To "
         "compare, add --against with other predictions in the same form."
     )
     if references:
-        for file in path, references:
-            if file.is_dir() or file.suffix.lower() == ".jsonl":
+        for file in path, *references:
+            if file.is_dir() or text.suffix(file) == ".jsonl":
                 kind = "a folder" if file.is_dir() else "JSON Lines"
                 raise UserError(f"{file} is {kind}. {usage}")
-        pairs = text.aligned_lines(path, references, encoding)
-        return [Prediction(str(number), *pair) for number, pair in enumerate(pairs, 1)]
+        lines = enumerate(text.aligned_lines([path, *references], encoding), 1)
+        return [Prediction(str(number), prediction, rest) for number, (prediction, *rest) in lines]
 
     rows: list[Prediction] = []
     if path.is_dir():
@@ -176,6 +233,10 @@ def read_predictions(path: Path, references: Path | None, encoding: str) -> list
     for where, record in json_lines(path, encoding, remedy=usage):
         if not isinstance(record, dict) or not {"prediction", "reference"} <= record.keys():
             raise UserError(f"{where} lacks a prediction or a reference. {usage}")
-        texts = [as_utf8(record[key], where, key).decode() for key in ("prediction", "reference")]
-        rows.append(Prediction(str(record.get("id", len(rows) + 1)), *texts))
+        several = record.get("references") or [record["reference"]]
+        if not isinstance(several, list) or isinstance(record["reference"], list):
+            raise UserError(f'{where}: make "reference" a string, and "references" a list of all.')
+        prediction, *rest = (as_utf8(x, where, "a text") for x in (record["prediction"], *several))
+        id = str(record.get("id", len(rows) + 1))
+        rows.append(Prediction(id, prediction.decode(), [one.decode() for one in rest]))
     return rows

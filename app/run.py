@@ -19,13 +19,14 @@ from importlib.metadata import version
 from math import inf
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import torch
 from filelock import FileLock, Timeout
 
-from . import hardware, identity
+from . import hardware, identity, scores
 from .console import UserError
-from .readers import Row
+from .readers import Prediction, Row, read_predictions
 from .settings import Flags
 from .storage import STAGE, check_version, reading, staged, write_json, writing
 
@@ -64,18 +65,24 @@ class Run:
         if not path.exists():
             if {file.name for file in self.folder.glob("*")} - {LOCK, HOLDER, STAGE}:
                 raise UserError(f"{self.folder} holds other files. Name a new folder with --out.")
-            return {"format_version": FORMAT_VERSION, "command": self.command, "seconds": 0}
+            return {
+                "format_version": FORMAT_VERSION,
+                "command": self.command,
+                "seconds": 0,
+                "code": [],
+            }
         with reading(path):
             record = json.loads(path.read_bytes())
             check_version(record, path, FORMAT_VERSION)
             if found := identity.differences(record, self.command, self.settings, self.inputs):
                 raise OtherRun(f"{self.folder} holds another run: {'; '.join(found)}.")
-            return record | {"seconds": float(record["seconds"])}
+            code = list(record.get("code") or ["unknown"])  # the first release kept none
+            return record | {"seconds": float(record["seconds"]), "code": code}
 
     @property
     def code(self) -> list[str]:
-        """The fingerprints of the code that has worked on it. The first release kept none."""
-        return list(self.record.get("code", ["unknown"]))
+        """The fingerprints of the code that has worked on it, in turn."""
+        return self.record["code"]
 
     def adopt(self) -> None:
         """Record that this code works on it from now on."""
@@ -156,13 +163,18 @@ class Run:
         """The last checkpoint, if any. The log is cut back to it, since later steps will recur."""
         state, step = None, 0
         if self.checkpoint.exists() or "saved_step" in self.record:  # never start over in silence
-            with reading(self.checkpoint):
+            with reading(self.checkpoint), ZipFile(self.checkpoint) as archive:
+                if archive.testzip():  # torch.load does not look at the checksums
+                    raise ValueError("a checksum is wrong")
                 state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
                 check_version(state, self.checkpoint, FORMAT_VERSION)
                 step = state["step"]
-        with writing(self.folder), self.log.open("ab+") as log:
-            log.seek(0)
-            log.truncate(sum(map(len, log.readlines()[:step])))
+        with reading(self.log):
+            kept = self.log.read_bytes().splitlines(keepends=True)[:step] if step else []
+            if sum(line.endswith(b"\n") and "examples" in json.loads(line) for line in kept) < step:
+                raise ValueError(f"it should reach update {step}")
+        with writing(self.folder), self.log.open("ab") as log:
+            log.truncate(sum(map(len, kept)))
         return state
 
     def finish(self, predictions: list[dict[str, Any]], metrics: dict[str, float]) -> None:
@@ -173,8 +185,14 @@ class Run:
         self.update_record()
         write_json(self.metrics, metrics)
 
-    def results(self) -> tuple[list[dict[str, Any]], dict[str, float]]:
+    def results(self) -> tuple[list[Prediction], dict[str, float]]:
         with reading(self.predictions):
-            predictions = [json.loads(line) for line in self.predictions.read_bytes().splitlines()]
+            lines = [json.loads(line) for line in self.predictions.read_bytes().splitlines()]
+            if [line["id"] for line in lines] != [row.id for row in self.rows]:
+                raise ValueError(f"its {len(lines)} rows are not the {len(self.rows)} decoded")
+        predictions = read_predictions(self.predictions, [], "utf-8")
         with reading(self.metrics):
-            return predictions, json.loads(self.metrics.read_bytes())
+            metrics = json.loads(self.metrics.read_bytes())
+            is_scored = any(row.references[0].strip() for row in predictions)
+            names = [*scores.NAMES, *metrics] if is_scored else []
+            return predictions, {name: float(metrics[name]) for name in names}

@@ -25,6 +25,7 @@ class Options:
     limit: int | None = None
     source_column: str | None = None
     target_column: str | None = None
+    summary_list: str | None = None
     encoding: str = "utf-8-sig"
     device: str | None = None
     precision: str = "auto"
@@ -44,8 +45,9 @@ LIMITS: dict[str, tuple[float, float]] = {
     "encoder_passes": (1, 2),
 }
 SEARCH = list(beam.Search.LIMITS)
-ALWAYS = ["model", "preset", *SEARCH, "encoding", "device", "precision", "decode_batch"]
-ON_DATA = ["dataset", "out", "split", "limit", "source_column", "target_column"]
+ALWAYS = ["model", "preset", *SEARCH, "source_column", "encoding"]
+ALWAYS += ["device", "precision", "decode_batch"]
+ON_DATA = ["dataset", "out", "split", "limit", "target_column", "summary_list"]
 NAMES = {"train": list(DEFAULTS), "evaluate": ON_DATA + ALWAYS, "summarize": ALWAYS}
 # These may change while a run stays the same run, so that it can move to another machine.
 MACHINE = {"out", "device", "precision", "max_tokens", "decode_batch", "save_every"}

@@ -63,7 +63,7 @@ def writing(folder: Path) -> Iterator[None]:
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yields a scratch folder. Each file left in it replaces its namesake, whole or not at all."""
-    stage = folder / STAGE
+    stage, new = folder / STAGE, [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         with writing(folder):
             shutil.rmtree(stage, ignore_errors=True)  # left by a process that was killed
@@ -80,6 +80,9 @@ def staged(folder: Path) -> Iterator[Path]:
                 file.replace(folder / file.name)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+        with suppress(OSError):  # a folder that was made for nothing goes again
+            for path in new:
+                path.rmdir()
 
 
 def write_json(path: Path, value: Any) -> None:

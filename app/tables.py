@@ -1,14 +1,16 @@
-"""CSV and TSV, as spreadsheets and scripts really write them."""
+"""CSV, TSV and Excel workbooks, as spreadsheets and scripts really write them."""
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from . import text
 from .columns import Columns
 from .console import UserError
+from .storage import reading
 
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 HEADER_WITHIN = 30  # lines: titles, notes and empty rows may come first
@@ -23,26 +25,24 @@ class OpenQuote(UserError):
         )
 
 
-def find_header(path: Path, encoding: str, columns: Columns) -> tuple[int, str, list[str]]:
-    """The header's line number, the separator and the column names.
+def merit(cells: list[str], columns: Columns) -> tuple[int, bool]:
+    """The header is the first row that names the most of our columns, or else has several."""
+    found = bool(columns.sources(cells)) + bool(columns.targets(cells))
+    return found, not found and len(list(filter(None, cells))) > 1
 
-    The header is the first line that names the most of our columns, under any usual separator.
-    """
+
+def find_header(path: Path, encoding: str, columns: Columns) -> tuple[int, str, list[str]]:
+    """The header's line number, the separator and the column names."""
     top = list(islice(text.lines(path, encoding, newline=""), HEADER_WITHIN))
     declared = re.match(r'"?sep=(.)"?\s*$', top[0], re.IGNORECASE) if top else None
-    separators = declared[1] if declared else "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    separators = declared[1] if declared else "\t,;|" if text.suffix(path) == ".tsv" else ",;\t|"
     options = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(top, 1)
         for separator in separators
         if line.strip(f"{separator} \r\n") and not (declared and number == 1)
     ]
-
-    def merit(option: tuple[int, str, list[str]]) -> tuple[int, bool]:
-        found = sum(map(bool, columns.candidates(option[2])))
-        return found, not found and len(option[2]) > 1  # failing all, the likeliest to quote
-
-    return max(options, key=merit, default=(0, ",", []))
+    return max(options, key=lambda option: merit(option[2], columns), default=(0, ",", []))
 
 
 def quoted_rows(
@@ -70,8 +70,8 @@ def plain_rows(path: Path, encoding: str, skip: int) -> Iterator[tuple[int, list
         yield number, [c[1:-1].replace('""', '"') if QUOTED.fullmatch(c) else c for c in cells]
 
 
-def is_blank(cells: list[str]) -> bool:
-    return not any(cell.strip() for cell in cells)
+def is_blank(cells: list[Any]) -> bool:
+    return not any(str(cell).strip() for cell in cells)
 
 
 def is_line_per_row(path: Path, encoding: str, skip: int, width: int) -> bool:
@@ -99,19 +99,51 @@ def records(path: Path, encoding: str, columns: Columns) -> Iterator[tuple[str, 
     skip, separator, header = find_header(path, encoding, columns)
     if not header:
         return
-    columns.find(header, str(path))
     if separator == "\t" and is_line_per_row(path, encoding, skip, len(header)):
         rows = plain_rows(path, encoding, skip)
     else:
         rows = quoted_rows(path, encoding, skip, separator)
+    yield from named(str(path), header, rows, columns)
+
+
+def named(
+    where: str, header: list[str], rows: Iterable[tuple[int, list[Any]]], columns: Columns
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    columns.find(header, where)
     while not header[-1].strip():  # a spreadsheet's unused columns
         header.pop()
+    # A repeated name gets a space, so that its column is not lost.
+    names = [name + " " * header[:place].count(name) for place, name in enumerate(header)]
     for number, cells in rows:
         if is_blank(cells):
             continue
         if len(cells) < len(header) or not is_blank(cells[len(header) :]):
             raise UserError(
-                f"{path}, line {number}: {len(cells)} fields, but the header has {len(header)}. "
-                f"Mend the row, and put quotes around any text that holds {separator!r}."
+                f"{where}, line {number}: {len(cells)} fields, but the header has {len(header)}. "
+                "Name every column, and in a text file put quotes around text with the separator."
             )
-        yield f"{path}, line {number}", dict(zip(header, cells, strict=False))
+        yield f"{where}, line {number}", dict(zip(names, cells, strict=False))
+
+
+def workbook(path: Path, columns: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The one sheet that has documents. A formula gives the value that was saved with it."""
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    def value(cell: Any) -> Any:
+        return "" if cell is None else unescape(cell) if isinstance(cell, str) else cell
+
+    with reading(path, "Save it again as .xlsx, with no password"):
+        sheets = openpyxl.load_workbook(path, data_only=True).worksheets
+    found = []
+    for sheet in sheets:
+        if rows := [list(map(value, row)) for row in sheet.values]:
+            top = [list(map(str, row)) for row in rows[:HEADER_WITHIN]]
+            header = max(top, key=lambda cells: merit(cells, columns))
+            body = list(enumerate(rows, 1))[top.index(header) + 1 :]
+            found.append((f"{path}, sheet {sheet.title!r}", header, body))
+    usable = [sheet for sheet in found if columns.sources(sheet[1])]
+    if len(usable) > 1:
+        raise UserError(f"Both {usable[0][0]} and {usable[1][0]} have documents. Keep one sheet.")
+    for where, header, body in (usable or found)[:1]:
+        yield from named(where, header, body, columns)

@@ -1,13 +1,16 @@
 """Text files, as lines or whole. They are opened with --encoding, and nothing is guessed."""
 
+import gzip
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from .console import UserError
+from .console import UserError, cause
 
 MAX_CHARACTERS = 20_000_000  # in a document, or in a line of a file. War and Peace has 3 million
 
@@ -16,18 +19,28 @@ def too_long(where: str) -> UserError:
     return UserError(f"{where} is over the limit of {MAX_CHARACTERS:,} characters. Shorten it.")
 
 
+def suffix(path: Path) -> str:
+    """What a file holds, whether or not it is compressed."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 @contextmanager
 def opened(path: Path, encoding: str, newline: str | None = "\n") -> Iterator[IO[str]]:
     """The file, or standard input for "-". By default only a line feed ends a line."""
+    source: Any = sys.stdin.fileno() if str(path) == "-" else path
+    opener: Any = (
+        gzip.open if path.suffix.lower() == ".gz" else partial(open, closefd=source is path)
+    )
     try:
-        source = sys.stdin.fileno() if str(path) == "-" else path
-        with open(source, encoding=encoding, newline=newline, closefd=source is path) as file:
+        with opener(source, "rt", encoding=encoding, newline=newline) as file:
             yield file
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 or "
             "utf-16, or save it as UTF-8."
         ) from error
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{path} is not whole gzip ({cause(error)}). Copy it again.") from error
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
@@ -41,23 +54,22 @@ def lines(path: Path, encoding: str, newline: str = "\n") -> Iterator[str]:
             yield line
 
 
-def aligned_lines(first: Path, second: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """The lines of two files, in pairs. Either file may have spare blank lines at its end."""
-    pairs, blank = zip_longest(lines(first, encoding), lines(second, encoding)), 0
-    for number, (left, right) in enumerate(pairs, 1):
-        if left is not None and right is not None:
-            if left.strip() or right.strip():
-                yield from [("", "")] * blank  # so that a row's number stays its line's
-                yield left.rstrip("\r\n"), right.rstrip("\r\n")
-                blank = 0
-            else:
-                blank += 1
-        elif (left or right).strip():
-            longer, shorter = (first, second) if left else (second, first)
+def aligned_lines(paths: list[Path], encoding: str) -> Iterator[list[str]]:
+    """The files' lines, side by side. Any file may have spare blank lines at its end."""
+    blank = 0
+    for number, row in enumerate(zip_longest(*(lines(path, encoding) for path in paths)), 1):
+        filled = [path for path, line in zip(paths, row, strict=True) if line and line.strip()]
+        if not filled:
+            blank += 1
+        elif None in row:
             raise UserError(
-                f"{longer} has a line {number}, but {shorter} has ended. The two files must match "
-                "line for line."
+                f"{filled[0]} has a line {number}, but {paths[row.index(None)]} has ended. The "
+                "files must match line for line."
             )
+        else:
+            yield from [[""] * len(paths)] * blank  # so that a row's number stays its line's
+            yield [line.rstrip("\r\n") for line in row]
+            blank = 0
 
 
 def read_document(name: str, encoding: str) -> str:

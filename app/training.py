@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from math import ceil, isfinite
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from .core import Summarizer, Transformer, data, rteafor
 from .corpus import Pairs
 from .hardware import release_memory
 from .run import Run
-from .storage import staged, write_json
+from .storage import reading, staged, write_json
 
 VALIDATION_ROWS = 2000  # enough to rank checkpoints, for a few percent of the training time
 
@@ -66,7 +67,9 @@ class Training:
         return state["step"]
 
     def fit(self, pairs: Pairs, run: Run | None) -> None:
-        done = self.restore(processes.from_rank_0(run.resume() if run else None))
+        with reading(run.checkpoint if run else "The checkpoint"):
+            done = self.restore(processes.from_rank_0(run.resume() if run else None))
+        self.trained_on = "".join(f"{models.mark(row)}\n" for row in pairs.rows)
         updates = self.trainer.updates(pairs, done)
         try:
             if run:
@@ -97,8 +100,7 @@ class Training:
                 run.append_log(line := log_line(update, figures))
                 mirror(line)
                 if step == steps and run.settings["keep_last"]:
-                    with staged(run.folder / "last") as stage:
-                        self.summarizer.save(stage)
+                    self.save(run.folder / "last")
                 if step == steps:
                     run.update_record(best=run.best())  # this marks the training as done
                 elif due or stop:
@@ -118,7 +120,7 @@ class Training:
                 "name another --out."
             )
             if (best := run.best())["step"]:  # the loss may now be measured otherwise
-                kept = models.load(str(run.model.absolute())).model.to(self.trainer.device)
+                kept = models.load(str(run.model)).model.to(self.trainer.device)
                 best["validation_loss"] = self.loss(kept)
                 write_json(run.model / "validation.json", best)
                 note(f"The best model's validation loss is now {best['validation_loss']:.4f}.")
@@ -147,6 +149,13 @@ class Training:
         batches = self.batcher.micro_batches(examples)
         return rteafor.validation_loss(model, batches, self.trainer.dtype)
 
+    def save(self, folder: Path, validation: dict[str, float] | None = None) -> None:
+        with staged(folder) as stage:
+            self.summarizer.save(stage)
+            (stage / models.TRAINED_ON).write_text(self.trained_on)
+            if validation:
+                (stage / "validation.json").write_text(json.dumps(validation, indent=2))
+
     def validate(self, run: Run, step: int) -> float:
         """Measure the validation loss, show a summary, and save the weights if they are best."""
         summarizer, loss = self.summarizer, self.loss(self.summarizer.model)
@@ -155,10 +164,7 @@ class Training:
         verdict = ""
         if loss <= run.best()["validation_loss"]:
             verdict = " (the best so far)"
-            with staged(run.model) as stage:
-                summarizer.save(stage)
-                best = {"step": step, "validation_loss": loss}
-                (stage / "validation.json").write_text(json.dumps(best, indent=2))
+            self.save(run.model, {"step": step, "validation_loss": loss})
         note(f"Update {step}: validation loss {loss:.4f}{verdict}")
 
         document, reference = self.validation[0]

@@ -5,7 +5,6 @@
 The corpus is synthetic: local news made from templates (app/demo.py).
 """
 
-import argparse
 import textwrap
 import time
 from copy import deepcopy
@@ -99,7 +98,7 @@ def after_a_wrong_word(models: dict[str, Summarizer], pairs: list[Pair]) -> None
 
 def marks(summarizer: Summarizer, pairs: list[Pair]) -> list[str]:
     """ROUGE-1, and the percentage of next words that are right after 0, 10 and 30% wrong ones."""
-    documents, references = zip(*pairs, strict=True)
+    documents, references = [x for x, _ in pairs], [[summary] for _, summary in pairs]
     summaries = summarizer.summarize(documents, device="cpu", precision="fp32", decode_batch=50)
     examples = [batcher(summarizer).example(*pair) for pair in pairs]
     measured = damage.measure(summarizer.model.eval(), batcher(summarizer), examples)

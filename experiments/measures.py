@@ -13,7 +13,6 @@ from .core import (
     Summarizer,
     comparison,
     readers,
-    scores,
 )
 from .curves import read as read_curves
 from .exposure import ACCURACIES, SIMILARITIES, measure
@@ -28,12 +27,12 @@ Scored = dict[str, list[tuple[Run, Run]]]
 
 
 def predictions(run: Run) -> list[readers.Prediction]:
-    return readers.read_predictions(run.predictions, None, "utf-8")
+    return run.results()[0]
 
 
 def mean_scores(runs: list[Run]) -> dict[str, float]:
     metrics = [run.results()[1] for run in runs]
-    return {name: fmean(run[name] for run in metrics) for name in scores.NAMES}
+    return {name: fmean(run[name] for run in metrics) for name in metrics[0]}
 
 
 def rouge(lab: Lab) -> Numbers:
@@ -78,7 +77,7 @@ def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False
         rows = comparison.by_id(predictions(scored[label][0][1]))
         numbers["articles"] = [
             {"id": id} | {label: found[:, n].round(3).tolist() for label, found in by_row.items()}
-            for n, id in enumerate(row.id for row in rows if row.reference.strip())
+            for n, id in enumerate(row.id for row in rows if comparison.references(row))
         ]
     return numbers
 

@@ -46,9 +46,13 @@ class Results:
 
     def show(self) -> None:
         numbers = self.read()
-        lines = f"{self.name}: {self.recipe.about}", numbers["title"], one_line(numbers["flags"])
-        heading = "\n".join(filter(None, lines))
-        report = "\n\n".join([heading, *tables.report(numbers)])
+        with storage.reading(self.numbers, remedy="Run the recipe again, without --redraw"):
+            lines = (
+                f"{self.name}: {self.recipe.about}",
+                numbers["title"],
+                one_line(numbers["flags"]),
+            )
+            report = "\n\n".join(["\n".join(filter(None, lines)), *tables.report(numbers)])
         drawn = [plot for plot in self.recipe.plots if plots.NEEDS[plot] in numbers]
         with storage.staged(self.folder) as stage:
             (stage / "report.txt").write_text(report + "\n", encoding="utf-8")

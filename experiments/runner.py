@@ -68,7 +68,10 @@ class Lab:
     def rows(self, **changes: Any) -> list[readers.Row]:
         """One file is cut as `train` cuts it, so no model is measured on what it has learned."""
         s = settings.options_of(self.flags | changes)
-        wanted = corpus.SPLITS if Path(s.dataset).expanduser().is_file() else [s.split]
+        path = Path(s.dataset).expanduser()
+        wanted = (
+            corpus.SPLITS if path.exists() and not corpus.is_folder_of_splits(path) else [s.split]
+        )
         rows = corpus.load(s, wanted)[s.split][: s.limit]
         if sum(map(corpus.is_complete, rows)) < 2:
             raise UserError(

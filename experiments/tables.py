@@ -34,6 +34,8 @@ def rouge(numbers: Numbers) -> str:
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
         cells = *four(row["mean"]), f"{loss:.4f}", f"{words:.1f}", paper
         table.append([label, str(len(row["runs"])), *cells])
+        for best in list(scores.labelled(label, row["mean"]).values())[1:]:
+            table.append(["  best reference", "", *four(best), "", "", ""])
     return aligned(table)
 
 

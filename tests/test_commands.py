@@ -209,6 +209,7 @@ def test_summarize_prints_a_line_per_document(command, script, hf_folders, tmp_p
         ("--max-source-len 65", "only 64 positions"),
         ("--min-len 13", "above --max-len 12"),
         ("--source-column story", "The columns are 'id', 'document', 'summary'"),
+        ("--out caf\udce9", "not UTF-8"),
         ("--batch_size=3", "try --batch-size"),
         ("--source-column summary --target-column summary", "named as both columns"),
     ],

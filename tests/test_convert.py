@@ -9,6 +9,8 @@ import tiny
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from app import cli, models
 
@@ -122,9 +124,8 @@ FAULTS = {
     "no model.safetensors": take_tensors,
     "truncated or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
     "holds its config.json": lambda folder: (folder / "config.json").unlink(),
-    "not BART's byte-level BPE": lambda folder: (folder / "tokenizer.json").write_text(
-        '{"pre_tokenizer": {"type": "Metaspace"}}'
-    ),
+    "not BART's byte-level BPE": lambda folder: Tokenizer(BPE()).save(f"{folder}/tokenizer.json"),
+    "NaN or infinite": spoil_tensors(**{"model.decoder.layers.0.fc2.bias": torch.ones(24) / 0}),
     "it has no tokenizer.json": lambda folder: (folder / "vocab.json").unlink(),
 }
 

@@ -1,5 +1,8 @@
 """From --dataset to splits: folders, held-out rows, and stand-ins for the Hub's data sets."""
 
+import json
+from pathlib import Path
+
 import datasets
 import pyarrow.parquet
 import pytest
@@ -8,6 +11,7 @@ import tiny
 from app import corpus
 from app.console import UserError
 from app.settings import Options
+from experiments import cli as experiments
 
 
 def ids(dataset, wanted=corpus.SPLITS):
@@ -26,11 +30,90 @@ def test_names_for_the_validation_split(tmp_path, name):
     assert ids(tmp_path) == {"train": [1], "validation": [2], "test": [3]}
 
 
-def test_a_fairseq_folder(tmp_path):
+@pytest.mark.parametrize("suffixes", ["source target", "src tgt", "txt.src txt.tgt"])
+def test_line_pairs(tmp_path, suffixes):
+    source, target = suffixes.split()
     for split, count in ("train", 3), ("val", 2), ("test", 1):
-        (tmp_path / f"{split}.source").write_text("document\n" * count)
-        (tmp_path / f"{split}.target").write_text("summary\n" * count)
+        (tmp_path / f"{split}.{source}").write_text("document\n" * count)
+        (tmp_path / f"{split}.{target}").write_text("summary\n" * count)
     assert ids(tmp_path) == {"train": [1, 2, 3], "validation": [1, 2], "test": [1]}
+    assert corpus.load(Options(dataset=str(tmp_path)), ["test"])["test"][0].summary == b"summary"
+
+
+def test_a_folder_from_save_to_disk(tmp_path, capsys):
+    rows = {"train": range(30), "validation": [30], "test": [31]}
+    splits = {x: datasets.Dataset.from_list(list(map(tiny.record, rows[x]))) for x in rows}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    assert ids(tmp_path) == {split: list(numbers) for split, numbers in rows.items()}
+    assert "Not read" not in capsys.readouterr().err
+    assert [len(found) for found in ids(tmp_path / "train").values()] == [24, 3, 3]
+
+
+@pytest.fixture
+def dialogues(tmp_path):
+    """As such data sets are released: one summary to train on, and three to test against."""
+    (tmp_path / "data").mkdir()
+    write(tmp_path / "data/train.jsonl", range(12))
+    tests = [
+        {"dialogue": tiny.record(row)["document"]}
+        | {f"summary{n}": tiny.record(row + n)["summary"] for n in (1, 2, 3)}
+        for row in range(20, 24)
+    ]
+    return tiny.read_jsonl(tiny.write_jsonl(tmp_path / "data/test.jsonl", tests))
+
+
+def test_a_test_split_with_three_references(command, train_flags, dialogues, tmp_path):
+    flags = *train_flags, "--dataset", "data", "--min-len", 12, "--lr", 0.02
+    out = command(*flags, "--out", "run").out
+    assert "mean of references" in out and "best reference" in out
+    predictions = tiny.read_jsonl(tmp_path / "run/predictions.jsonl")
+    assert [row["reference"] for row in predictions] == [row["summary1"] for row in dialogues]
+
+    def scores(*files):
+        return json.loads(command("score", *files, "--json").out)
+
+    (tmp_path / "p").write_text("\n".join(" ".join(x["prediction"].split()) for x in predictions))
+    for n in "123":
+        (tmp_path / n).write_text("\n".join(row[f"summary{n}"] for row in dialogues))
+    metrics = json.loads((tmp_path / "run/metrics.json").read_bytes())
+    assert scores("run") == metrics == pytest.approx(scores("p", *"123"))
+    assert metrics["rouge1"] == pytest.approx(sum(scores("p", n)["rouge1"] for n in "123") / 3)
+    assert metrics["best_rouge1"] > metrics["rouge1"] > 0
+    against = scores("p", *"123", "--against", "1")["rouge1"]["difference"]
+    assert against == pytest.approx(metrics["rouge1"] - scores("1", *"123")["rouge1"])
+
+    command(*flags, *(f"--target-column=summary{n}" for n in "123"), "--out", "typed")
+    assert scores("typed") == metrics
+    assert "best reference" in command("compare", *flags, "--seeds=1", main=experiments.main).out
+
+
+def test_a_run_from_before_numbered_columns_were_read_still_opens(command, train_flags, dialogues):
+    test = Path("data/test.jsonl")
+    tiny.write_jsonl(test, [{"dialogue": row["dialogue"]} for row in dialogues])  # as it was read
+    first = command(*train_flags, "--dataset", "data").out
+    tiny.write_jsonl(test, dialogues)
+    assert command(*train_flags, "--dataset", "data").out == first
+
+
+def test_scores_on_training_rows_come_with_a_warning(command, train_flags, tmp_path):
+    write(tmp_path / "pairs.jsonl", range(30))
+    command(*train_flags, "--dataset", "pairs.jsonl", "--out", "run")
+
+    def evaluate(dataset, *more):
+        return command("evaluate", "--model", "run", "--dataset", dataset, *more)
+
+    assert "trained on 24 of these 30 rows" in evaluate("pairs.jsonl").err
+    assert (
+        "trained on 2 of these 3"
+        in evaluate(write(tmp_path / "mixed.jsonl", [*ids("pairs.jsonl")["train"][:2], 99])).err
+    )
+    (tmp_path / "folder").mkdir()
+    write(tmp_path / "folder/train.jsonl", range(30))  # which is the warning's advice
+    held_out = evaluate("folder")
+    assert "trained on" not in held_out.err and "(3 rows)" in held_out.out
+    assert "leaves those rows out" in evaluate("folder", "--split", "train").err
+    (tmp_path / "run/model/trained_on.txt").unlink()  # as in a run of the first release
+    assert "trained on most of these rows" in evaluate("pairs.jsonl").err
 
 
 def test_shards_are_joined_but_rival_files_are_refused(tmp_path):
@@ -48,8 +131,8 @@ def test_shards_are_joined_but_rival_files_are_refused(tmp_path):
 
 def test_a_split_that_cannot_be_read_is_not_passed_over(tmp_path):
     write(tmp_path / "train.jsonl", range(30))
-    (tmp_path / "test.xlsx").touch()
-    with pytest.raises(UserError, match="test.xlsx is of no type that we read"):
+    (tmp_path / "test.ods").touch()
+    with pytest.raises(UserError, match="test.ods is of no type that we read"):
         ids(tmp_path)
 
 

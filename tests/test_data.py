@@ -91,6 +91,13 @@ def test_of_a_huge_document_only_the_start_is_tokenized(bart, monkeypatch):
     assert sum(read) < 20_000
 
 
+def test_a_huge_run_of_unknown_characters_is_cut_too(pegasus, monkeypatch):
+    read, encode = [], pegasus.tokenizer.encode
+    monkeypatch.setattr(pegasus.tokenizer, "encode", lambda x: read.append(len(x)) or encode(x))
+    assert data.encode(pegasus.tokenizer, "\u2603" * 18_000_000, 512).truncated
+    assert sum(read) < 1_000_000
+
+
 def test_pairs_are_tokenized_only_when_their_turn_comes(bart, monkeypatch):
     read, encode = [], bart.tokenizer.encode
     monkeypatch.setattr(bart.tokenizer, "encode", lambda x: read.append(x) or encode(x))

@@ -247,4 +247,4 @@ def test_mistakes_are_named_before_any_run(experiment, tmp_path, words, message)
         record = {"format_version": version, "recipe": "figure2"}
         (tmp_path / name / "results.json").write_text(json.dumps(record))
     assert message in experiment(*words.split(), fails=True).message
-    assert not list(tmp_path.glob("runs/*/run.json"))
+    assert not (tmp_path / "runs").exists()

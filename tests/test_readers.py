@@ -1,11 +1,13 @@
 """One file of pairs, in every form that people save it."""
 
 import csv
+import gzip
 import io
 import json
 
 import pyarrow.parquet
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -109,6 +111,51 @@ def test_every_form_gives_the_clean_files_rows(file, name):
     assert read(file(name, FORMS[name])) == CLEAN
 
 
+@pytest.mark.parametrize("name", ["title.csv", "quoted.tsv", "windows.jsonl", "wrapped.json"])
+def test_any_of_them_compressed(file, name):
+    assert read(file(f"{name}.GZ", gzip.compress(FORMS[name].encode()))) == CLEAN
+
+
+def test_a_workbook(tmp_path):
+    header, path = ["ID", "Text", "Summary"], tmp_path / "a.xlsx"
+    titled = [["Summary"], [], [None, *header, None], [None, *CLEAN[0]], [], [None, *CLEAN[1]]]
+    assert read(tiny.write_xlsx(path, [["Notes"], ["none"]], [], titled)) == CLEAN
+    assert read(tiny.write_xlsx(path, [header, [7, "a_x000D_b"]])) == [("7", "a\rb", "")]
+    with pytest.raises(UserError, match="Keep one sheet"):
+        read(tiny.write_xlsx(path, titled, titled))
+    with pytest.raises(UserError, match="columns are 'story', 'gist'"):
+        read(tiny.write_xlsx(path, [["story", "gist"], ["a", "b"]]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "columns", "references"),
+    [
+        ({"summary1": "a", "Summary 2": "b", "topic1": "x"}, {}, ["a", "b"]),
+        ({"summary1": "", "summary2": "b"}, {}, ["b"]),
+        ({"summary": "a", "summary2": "b"}, {}, ["a"]),
+        ({"gist_1": "a", "gist_2": "b"}, {"target": "gist"}, ["a", "b"]),
+        ({"summary1": "a", "summary2": "b"}, {"target": "summary2"}, ["b"]),
+        ({"summary": "a"}, {"target": "summary1"}, ["a"]),
+        ({"summary": "a"}, {"target": "summary1,summary2"}, ["a"]),
+        ({"one": "a", "two": "b", "summary": "x"}, {"target": "one,two"}, ["a", "b"]),
+        ({"summary": ["a.", "b."]}, {"summary_list": "sentences"}, ["a. b."]),
+        ({"summary": ["a.", "b."]}, {"summary_list": "alternatives"}, ["a.", "b."]),
+        ({"summary": []}, {"summary_list": "alternatives"}, [""]),
+        ({"summary": ["a."]}, {}, ["a."]),
+    ],
+)
+def test_several_references_and_lists(file, fields, columns, references):
+    path = file("a.jsonl", json.dumps({"text": ["Rain fell.", "Roads shut."], **fields}))
+    [row] = readers.read(path, "utf-8", Columns(**columns))
+    assert (row.document, row.references) == (b"Rain fell. Roads shut.", references)
+    assert row.summary.decode() == references[0]
+
+
+def test_one_misspelled_column_of_several_is_not_passed_over(file):
+    with pytest.raises(UserError, match="no summary column"):
+        read(file("a.csv", "text,one,two\na,b,c\n"), target="one,too")
+
+
 def test_a_scripts_tsv_keeps_its_stray_quotes_and_its_rows(file):
     path = file("a.tsv", 'text\tsummary\n"Go," she said\t5" nail\n"open\tb\nc\t"quoted ""so"""\n')
     rows = [('"Go," she said', '5" nail'), ('"open', "b"), ("c", 'quoted "so"')]
@@ -156,11 +203,17 @@ def test_an_encoding_is_named_not_guessed(file, encoding):
         ("a.jsonl", "", "has no rows"),
         ("a.jsonl", LINES + '{"text": "a', "a.jsonl, line 3, is not valid JSON"),
         ("a.jsonl", LINES + "[1]", "a.jsonl, line 3 is not an object"),
-        ("a.jsonl", '{"text": ["a"]}', "line 1: 'text' is a list"),
+        ("a.jsonl", '{"text": [["a"]]}', "line 1: 'text' is a list"),
+        ("a.jsonl", '{"text": "a", "summary": ["b", "c"]}', "--summary-list sentences"),
+        ("a.csv", "text,summary1,target2\na,b,c\n", "summary1 or target2 could be the summary"),
+        pytest.param("a.json", "[" * 100_000, "nested too deeply", id="deep.json"),
+        ("a.csv.gz", "text,summary\na,b\n", "not whole gzip"),
+        ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-12], "not whole gzip"),
         ("a.jsonl", '{"text": "\\ud83d"}', "surrogate"),
         ("a.json", '[\n{"text": }]', "a.json, line 2, is not valid JSON"),
-        ("a.parquet", "PAR1", "not whole Parquet"),
-        ("a.xlsx", "PK", "Use .jsonl"),
+        ("a.parquet", "PAR1", "damaged.* Write it again"),
+        ("a.xlsx", "PK", "damaged.* Save it again"),
+        ("a.ods", "PK", "Use .jsonl"),
     ],
 )
 def test_a_faulty_file_is_refused_by_name_and_line(file, name, content, message):

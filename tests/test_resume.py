@@ -1,6 +1,7 @@
 """Whatever ends a run, the same command continues it, and the result is bit for bit the same."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -14,7 +15,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 import rteafor
-from app import models
+from app import cli, models
 
 
 @pytest.fixture
@@ -228,6 +229,28 @@ def from_the_future(path):
         torch.save({"format_version": 2}, path)
 
 
+def zeroed(path):
+    with path.open("rb+") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(64_000))
+
+
+def without(key):
+    def spoil(path):
+        if path.suffix == ".pt":
+            torch.save({k: x for k, x in torch.load(path).items() if k != key}, path)
+        else:
+            path.write_text(
+                json.dumps({k: x for k, x in json.loads(path.read_bytes()).items() if k != key})
+            )
+
+    return spoil
+
+
+def edited(**changes):
+    return lambda path: tiny.edit_json(path, **changes)
+
+
 def with_an_object(path):
     torch.save(torch.load(path) | {"object": os.stat_result}, path)
 
@@ -238,6 +261,19 @@ def with_an_object(path):
         ("checkpoint.pt", halve, "truncated or damaged"),
         ("checkpoint.pt", with_an_object, "truncated or damaged"),
         ("checkpoint.pt", from_the_future, "newer release"),
+        ("checkpoint.pt", zeroed, "checksum"),
+        ("checkpoint.pt", without("optimizer"), "no 'optimizer'"),
+        ("log.jsonl", halve, "log.jsonl is missing, truncated or damaged"),
+        ("run.json", without("seconds"), "no 'seconds'"),
+        ("model/search.json", without("forced_bos"), "no 'forced_bos'"),
+        ("model/search.json", edited(beam_size=0), "beam_size is 0, which is not a whole number"),
+        ("model/search.json", edited(beam_size="4"), "beam_size is '4'"),
+        ("model/search.json", edited(beam_size=20_000), "from 1 to 100"),
+        ("model/search.json", edited(forced_bos=99_999), "damaged"),
+        ("model/config.json", without("heads"), "damaged"),
+        ("model/config.json", edited(heads=5), "damaged"),
+        ("model/config.json", edited(dropout="0.1"), "damaged"),
+        ("model/config.json", lambda path: path.write_text("[1]"), "damaged"),
         ("run.json", halve, "truncated or damaged"),
         ("run.json", from_the_future, "newer release"),
         ("model/model.safetensors", halve, "truncated or damaged"),
@@ -251,7 +287,8 @@ def test_a_damaged_or_newer_file_is_refused_and_left_alone(
     path = Path("run", name)
     spoil(path)
     spoiled = path.read_bytes()
-    words = ["summarize", "--model", "run", "run/log.jsonl"] if "model" in name else flags
+    Path("story.txt").write_text("The mill")
+    words = ["summarize", "--model", "run", "story.txt"] if "model" in name else flags
     assert message in command(*words, fails=True).message
     assert path.read_bytes() == spoiled
 
@@ -271,3 +308,31 @@ def test_tensorboard_has_each_point_once_after_a_resume(command, flags, fail, un
 
 def test_tensorboard_does_not_change_a_runs_folder(command, train_flags):
     assert command(*train_flags, "--tensorboard").out == command(*train_flags).out
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("predictions.jsonl", lambda x: x.write_text("".join(x.read_text().splitlines(True)[:2]))),
+        ("metrics.json", without("rouge2")),
+    ],
+)
+def test_damaged_results_are_not_shown(command, flags, name, spoil):
+    command(*flags)
+    spoil(Path("run", name))
+    result = command(*flags, fails=True)
+    assert f"{name} is missing, truncated or damaged" in result.message and not result.out
+
+
+def test_an_empty_sentencepiece_model(command, hf_folders, tmp_path):
+    command(hf_folders["pegasus"], "ours", main=cli.convert_main)
+    Path("ours/spiece.model").write_bytes(b"")
+    assert "damaged" in command("ours", "again", main=cli.convert_main, fails=True).message
+
+
+@pytest.mark.parametrize("name", ["rteafor.py", "convert_weights.py"])
+def test_ctrl_c_while_torch_is_being_imported(script, tmp_path, name):
+    (tmp_path / "torch.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    start = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    process = script("-c", f"{start}runpy.run_path({str(tiny.ROOT / name)!r}, run_name='__main__')")
+    assert process.communicate() == ("", "") and process.returncode == 130

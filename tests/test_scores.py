@@ -1,19 +1,42 @@
 """ROUGE, and the score command."""
 
 import json
+import unicodedata
 
 import pytest
 import tiny
 
-from app.scores import rouge, split_sentences
+from app import scores
+from app.scores import split_sentences
+
+
+def rouge(predictions, references):
+    return scores.rouge(predictions, [[reference] for reference in references])
 
 
 @pytest.mark.parametrize("case", [str, str.lower])
-@pytest.mark.parametrize("gap", [". ", ".\n", " . ", ".<n>", '." '])
+@pytest.mark.parametrize("gap", [". ", ".\n", " . ", ".<n>", " .<q>", " . </t> <t> ", '." '])
 def test_two_sentences_swapped(gap, case):
     first, second = case("Rain closed the bridge"), case("Police found two cars")
     scores = rouge([f"{first}{gap}{second}."], [f"{second}{gap}{first}."])
     assert (scores["rougeL"], scores["rougeLsum"]) == (50, 100)
+
+
+def test_sentence_marks_are_not_words():
+    assert set(rouge(["rain fell ."], ["<t> rain fell . </t>"]).values()) == {100}
+
+
+def test_several_references_give_a_mean_and_a_best():
+    found = scores.rouge(["a b", "c"], [["a b", "a x", ""], ["c"]])
+    assert (found["rouge1"], found["best_rouge1"]) == (87.5, 100)
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_a_warning_where_many_words_lose_letters(capsys, form):
+    rouge(["bàn cà"], [unicodedata.normalize(form, "bán cá")])
+    assert "accented" in capsys.readouterr().err
+    rouge(["a"], [unicodedata.normalize(form, "The café shut. " + "Rain fell all day. " * 10)])
+    assert not capsys.readouterr().err
 
 
 def test_titles_initials_and_decimals_end_no_sentence():
@@ -50,15 +73,18 @@ def test_two_text_files_score_as_one_predictions_file(command, tmp_path):
     ("files", "message"),
     [
         (["two.txt", "one.txt"], "two.txt has a line 2, but one.txt has ended"),
-        (["two.txt"], "two text files"),
+        (["two.txt"], "or text files"),
         (["pairs.jsonl"], "line 1 lacks a prediction"),
         (["pairs.jsonl", "one.txt"], "pairs.jsonl is JSON Lines"),
         (["."], "Name a run that has finished"),
         (["absent.txt", "one.txt"], "Cannot read absent.txt"),
         (["empty.txt", "empty.txt"], "nothing to score"),
+        (["two.txt", "two.txt", "one.txt"], "one.txt has ended"),
+        (["long.txt", "one.txt"], "10,000 words, and ROUGE-L is limited to 3,000"),
     ],
 )
 def test_files_that_cannot_be_scored(command, tmp_path, files, message):
+    (tmp_path / "long.txt").write_text("a " * 10_000)
     for name, text in {"two.txt": "a\nb\n", "one.txt": "a\n", "empty.txt": ""}.items():
         (tmp_path / name).write_text(text)
     tiny.write_jsonl(tmp_path / "pairs.jsonl", [tiny.record(0)])

@@ -4,6 +4,7 @@ import json
 from functools import cache, partial
 from pathlib import Path
 
+import openpyxl
 import tokenizers
 import torch
 import transformers
@@ -36,6 +37,16 @@ def record(number):
 
 def write_jsonl(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def write_xlsx(path, *sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
     return path
 
 

@@ -1,0 +1,185 @@
+"""A checkpoint means what it means to Hugging Face, or a warning says where it does not."""
+
+import json
+import pickle
+import shutil
+import warnings
+
+import pytest
+import tiny
+import torch
+import transformers
+from safetensors.torch import save_model
+
+import data
+import rteafor
+from app import cli
+
+pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
+DOCUMENTS = [document for document, _ in tiny.pairs(4)]
+TAGGED = ["#Ann#: The mill shut.", "The storm <spk2> closed it, #Ann#."]
+
+
+@pytest.fixture
+def bart(hf_folders, tmp_path):
+    return shutil.copytree(hf_folders["bart"], tmp_path / "start")
+
+
+def our_ids(folder, documents):
+    found = sorted(rteafor.load(folder).stream(documents, device="cpu", precision="fp32"))
+    return [summary.ids for summary in found]
+
+
+def their_ids(folder, documents):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    hf = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    inputs = [tokenizer(document, return_tensors="pt") for document in documents]
+    return [hf.generate(**one)[0, 1:].tolist() for one in inputs]
+
+
+@pytest.mark.parametrize(
+    ("config", "generation"),
+    [
+        ({}, {"max_new_tokens": 5, "min_length": 30}),
+        ({}, {"min_new_tokens": 8}),
+        ({}, {"decoder_start_token_id": 0}),
+        ({"decoder_start_token_id": None}, {"decoder_start_token_id": 0}),
+        ({"decoder_start_token_id": None}, {"decoder_start_token_id": None}),
+        ({"decoder_start_token_id": None}, None),
+        ({}, {"decoder_start_token_id": None}),
+        ({}, {"force_bos_token_to_be_generated": True, "_from_model_config": True}),
+        ({"force_bos_token_to_be_generated": True}, None),
+    ],
+    ids=str,
+)
+def test_search_settings_mean_what_they_do_in_hugging_face(bart, config, generation):
+    usual = {"num_beams": 2, "max_length": 12, "min_length": 7, "no_repeat_ngram_size": 3}
+    tiny.edit_json(bart / "generation_config.json", **usual, _from_model_config=False)
+    eager = tiny.hf_model("bart", tiny.hf_config(bart).vocab_size)
+    eager.final_logits_bias[0, 2] = 9  # it ends as soon as it may
+    save_model(eager, bart / "model.safetensors")
+    plain = our_ids(bart, DOCUMENTS)
+    if generation is None:
+        (bart / "generation_config.json").unlink()
+        config = usual | config
+    else:
+        tiny.edit_json(bart / "generation_config.json", **generation)
+    tiny.edit_json(bart / "config.json", **config)
+    assert our_ids(bart, DOCUMENTS) == their_ids(bart, DOCUMENTS) != plain
+
+
+def test_one_warning_names_every_setting_that_is_not_applied(command, bart):
+    with warnings.catch_warnings(action="error"):
+        tiny.edit_json(bart / "generation_config.json", repetition_penalty=1.0, do_sample=False)
+        rteafor.load(bart)
+    unknown = {"suppress_tokens": [7], "bad_words_ids": [[8]], "repetition_penalty": 1.2}
+    unknown |= {"eos_token_id": [2, 9], "no_repeat_ngram_size": 2, "next_years_idea": 0.5}
+    tiny.edit_json(bart / "generation_config.json", **unknown)
+    [warning] = command(bart, "ours", main=cli.convert_main).err.splitlines()
+    assert all(name in warning for name in unknown) and "do_sample" not in warning
+
+    (bart / "generation_config.json").unlink()
+    tiny.edit_json(bart / "config.json", repetition_penalty=1.2)
+    with pytest.warns(UserWarning, match="for repetition_penalty are not"):
+        rteafor.load(bart)
+
+
+def resaved(source, folder, tags=False, **options):
+    """As today's Transformers saves it, which is with a tokenizer.json alone."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+    hf = transformers.AutoModelForSeq2SeqLM.from_pretrained(source)
+    if tags:
+        tokenizer.add_tokens(["#Ann#"])
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<spk2>"]})
+        torch.manual_seed(0)
+        hf.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    tokenizer.save_pretrained(folder)
+    hf.save_pretrained(folder)
+    assert not (folder / "spiece.model").exists()
+    return folder
+
+
+def assert_same_tokenizer(ours, theirs, texts):
+    theirs = transformers.AutoTokenizer.from_pretrained(theirs)
+    tokenizer = rteafor.load(ours).tokenizer
+    for text in texts:
+        ids = data.encode(tokenizer, text, 1000).ids
+        assert ids == theirs(text).input_ids
+        words = [
+            i
+            for i in ids
+            if i not in (theirs.bos_token_id, theirs.eos_token_id, theirs.unk_token_id)
+        ]
+        assert tokenizer.decode(ids) == theirs.decode(words)
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_todays_tokenizers_through_training_and_export(command, hf_folder, tmp_path, tags):
+    start = resaved(hf_folder, tmp_path / "start", tags)
+    texts = DOCUMENTS + TAGGED if tags else DOCUMENTS
+    rows = [{"text": f"{text} {n}", "summary": text} for n in range(3) for text in texts]
+    flags = "--steps 2 --max-len 9 --min-len 9 --out run"
+    command(
+        "--dataset", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--model", start, *flags.split()
+    )
+    command("run", "exported", "--to-hf", main=cli.convert_main)
+    again = resaved("exported", tmp_path / "again")
+    for ours, theirs in (start, start), ("run", start), ("run", "exported"), (again, start):
+        assert_same_tokenizer(ours, theirs, texts)
+    assert our_ids("run", texts) == their_ids("exported", texts) == our_ids(again, texts)
+
+    tokenizer = pickle.loads(pickle.dumps(rteafor.load(start).tokenizer))
+    control = {*tokenizer.bos, tokenizer.eos_id, tokenizer.pad_id, tokenizer.mask_id}
+    assert not control & set(tokenizer.encode("a </s> b<s> <pad> <mask> <mask_2> c"))
+
+
+@pytest.mark.parametrize("todays", [True, False])
+def test_a_prefix_space_is_read_and_kept(command, bart, tmp_path, todays):
+    plain = rteafor.load(bart).tokenizer
+    if todays:
+        bart = resaved(bart, tmp_path / "spaced", add_prefix_space=True)
+    else:
+        (bart / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
+    command(bart, "ours", main=cli.convert_main)
+    command("ours", "exported", "--to-hf", main=cli.convert_main)
+    assert (
+        rteafor.load("ours").tokenizer.encode("mill")
+        == plain.encode(" mill")
+        != plain.encode("mill")
+    )
+    for theirs in bart, "exported":
+        assert_same_tokenizer("ours", theirs, DOCUMENTS)
+
+
+def test_truncation_and_padding_saved_with_a_tokenizer_do_nothing(bart, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(bart)
+    tokenizer(DOCUMENTS, truncation=True, max_length=4, padding="max_length")
+    tokenizer.backend_tokenizer.save(str(bart / "tokenizer.json"))
+    assert json.loads((bart / "tokenizer.json").read_bytes())["truncation"]
+    assert_same_tokenizer(bart, bart, DOCUMENTS)
+
+
+def test_added_tokens_that_cannot_be_used_are_named(command, bart, hf_folders, tmp_path):
+    (bart / "added_tokens.json").write_text('{"#Ann#": 9000}')
+    assert "such as '#Ann#'" in command(bart, "ours", main=cli.convert_main).err
+    shutil.copy(
+        resaved(hf_folders["bart"], tmp_path / "tagged", tags=True) / "tokenizer.json", bart
+    )
+    assert "resize_token" in command(bart, "other", main=cli.convert_main, fails=True).message
+
+
+def test_the_real_pegasus_vocabulary_as_todays_transformers_saves_it(real_data, tmp_path):
+    theirs = transformers.AutoTokenizer.from_pretrained(real_data / "pegasus-xsum")
+    theirs.save_pretrained(tmp_path)
+    old, new = (data.load_tokenizer(x, "pegasus") for x in (real_data / "pegasus-xsum", tmp_path))
+    rows = tiny.read_jsonl(real_data / "xsum/validation.jsonl")
+    for text in *(row["document"] for row in rows), "One.<n>Two </s> <pad> <unk_7>.\n":
+        assert new.encode(text) == old.encode(text)
+        assert new.decode(new.encode(text)) == old.decode(old.encode(text))
+
+
+@pytest.mark.hub
+def test_the_real_bart_vocabulary_with_a_prefix_space(tmp_path):
+    theirs = transformers.AutoTokenizer.from_pretrained("facebook/bart-base", add_prefix_space=True)
+    theirs.save_pretrained(tmp_path)
+    assert data.load_tokenizer(tmp_path, "bart").encode("Rain") == [8699]

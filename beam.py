@@ -1,4 +1,4 @@
-"""Batched beam search with trigram blocking, token for token that of Hugging Face's `generate`.
+"""Batched beam search with trigram blocking, in float32 token for token Hugging Face's `generate`.
 
 Each document has K live beams and a pool of its K best finished summaries. A step extends every
 beam by every word, moves the good candidates that have ended into the pool, and carries on with
@@ -151,14 +151,18 @@ _Settings = TypeVar("_Settings", bound=Any)  # a dataclass that has LIMITS
 def check_number(name: str, value: Any, low: float, high: float) -> Any:
     """The value, as an int if the lower limit is one, and else as a float."""
     kind, wanted = (Integral, "a whole number") if isinstance(low, int) else (Real, "a number")
-    if not (isinstance(value, kind) and low <= value <= high and value < inf):
+    is_number: bool = isinstance(value, kind)
+    if not (is_number and low <= value <= high and value < inf):
         span = f"of at least {low:g}" if high == inf else f"from {low:.10g} to {high:.10g}"
         raise ValueError(f"`{name}` is {value!r}, which is not {wanted} {span}. Change it.")
     return type(low)(value)
 
 
 def settle(defaults: _Settings, chosen: dict[str, Any], config: Config) -> _Settings:
-    """The defaults, with what was chosen in their place. Only a default gives way to the model."""
+    """The defaults, with what was chosen in their place.
+
+    A length beyond the model's positions is lowered if it is a default, and refused if chosen.
+    """
     settings, room = replace(defaults, **chosen), config.max_positions
     for name, limits in settings.LIMITS.items():
         if getattr(settings, name) is None and getattr(type(settings), name) is None:
@@ -204,7 +208,7 @@ class Summarizer:
 
     @property
     def mask_id(self) -> int:
-        """bart-large-cnn and -xsum have no row for <mask>. No text is ever encoded as <unk>."""
+        """<mask>, or else <unk>, which BART never reads: bart-large-cnn cannot embed <mask>."""
         has_row = self.tokenizer.mask_id < self.model.config.vocab_size
         return self.tokenizer.mask_id if has_row else self.tokenizer.unk_id
 
@@ -213,6 +217,8 @@ class Summarizer:
         folder = Path(folder).expanduser()
         if any(folder.glob("*")) and not (folder / "search.json").exists():
             raise FileExistsError(f"{folder} holds other files. Name a new folder.")
+        if not self.model.is_finite():
+            raise ValueError("The weights are NaN or infinite. Train again with a lower `lr`.")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
         (folder / "tokenizer.json").unlink(missing_ok=True)  # not every tokenizer writes over it
@@ -240,8 +246,9 @@ class Summarizer:
         model = for_search(self.model, device, dtype)
 
         sources = [encode(tokenizer, text, search.max_source_len) for text in texts]
-        yield from (Summary(i, sources[i], [], "") for i, x in enumerate(texts) if not x.strip())
-        rows = [i for i, text in enumerate(texts) if text.strip()]
+        rows = [row for row, text in enumerate(texts) if text.strip()]
+        for row in set(range(len(texts))) - set(rows):  # an empty document has an empty summary
+            yield Summary(row, sources[row], [], "")
         batches = source_batches([sources[row].ids for row in rows], decode_batch, tokenizer.pad_id)
         for indices, source, mask in batches:
             found = beam_search(model, source.to(device), mask.to(device), search)

@@ -94,9 +94,10 @@ _UNSUPPORTED = {
     **dict.fromkeys(["temperature", "top_p", "typical_p", "num_return_sequences"], 1),
     "top_k": 50,
 }
-_NO_EFFECT = ["_from_model_config", "transformers_version", "use_cache", "cache_implementation"]
-_NO_EFFECT += ["bos_token_id", "pad_token_id", "decoder_start_token_id"]
-_FORCE_BOS = "force_bos_token_to_be_generated"
+# Those that we apply, or that have no effect on a summary.
+_SUPPORTED = [*SEARCH_NAMES.values(), "min_new_tokens", "max_new_tokens", "use_cache"]
+_SUPPORTED += ["bos_token_id", "pad_token_id", "decoder_start_token_id", "cache_implementation"]
+_SUPPORTED += ["force_bos_token_to_be_generated", "_from_model_config", "transformers_version"]
 
 
 def hf_name(name: str, family: str) -> str:
@@ -136,27 +137,35 @@ def config_from_hf(folder: Path) -> Config:
     return config
 
 
-def search_from_hf(folder: Path, config: Config) -> Search:
-    """The checkpoint's own settings, except that we always block trigrams, as the paper does."""
-    legacy = read_json(folder / "config.json")  # where they stood before generation_config.json
-    known = [*SEARCH_NAMES.values(), "min_new_tokens", "max_new_tokens", _FORCE_BOS]
-    old = {key: value for key, value in legacy.items() if key in (*known, *_UNSUPPORTED)}
-    hf = {"early_stopping": False} | legacy.get("task_specific_params", {}).get("summarization", {})
-    hf |= read_json(folder / "generation_config.json") or old | {"_from_model_config": True}
+def _generation_settings(folder: Path) -> dict[str, Any]:
+    """HF's search settings, under today's names, from wherever the checkpoint keeps them."""
+    config, hf = read_json(folder / "config.json"), read_json(folder / "generation_config.json")
+    if not hf:  # they used to stand in config.json
+        hf = {key: config[key] for key in (*_SUPPORTED, *_UNSUPPORTED) if key in config}
+        hf["_from_model_config"] = True
+    hf = config.get("task_specific_params", {}).get("summarization", {}) | hf
     for end in "min", "max":
         if f"{end}_new_tokens" in hf:  # these leave out the start token
             hf[f"{end}_length"] = hf[f"{end}_new_tokens"] + 1
-    if hf.get(_FORCE_BOS) and hf.get("_from_model_config"):
-        hf["forced_bos_token_id"] = legacy.get("bos_token_id", 0)
+    if hf.get("min_length", 0) > hf.get("max_length", torch.inf):
+        hf["min_length"] = hf["max_length"]
+    if hf.get("force_bos_token_to_be_generated") and hf.get("_from_model_config"):
+        hf["forced_bos_token_id"] = config.get("bos_token_id", 0)
+    return hf
+
+
+def search_from_hf(folder: Path, config: Config) -> Search:
+    """The checkpoint's own settings, except that we always block trigrams, as the paper does."""
+    hf = _generation_settings(folder)
     settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
     settings["no_repeat_ngram"] = 3
-    settings["early_stopping"] = hf["early_stopping"] is True  # HF's may also be "never"
+    settings["early_stopping"] = hf.get("early_stopping") is True  # HF's may also be "never"
 
-    in_force = _UNSUPPORTED | {key: hf[key] for key in (*known, *_NO_EFFECT) if key in hf}
+    in_force = _UNSUPPORTED | {key: hf.get(key) for key in _SUPPORTED}
     in_force |= {SEARCH_NAMES[ours]: value for ours, value in settings.items()}
-    if hf.get("eos_token_id") in (config.eos_id, [config.eos_id]):
-        del hf["eos_token_id"]
-    if ignored := [key for key, x in hf.items() if x and x != in_force.get(key)]:
+    in_force["eos_token_id"] = config.eos_id
+    ignored = [k for k, x in hf.items() if x and x not in (in_force.get(k), [in_force.get(k)])]
+    if ignored:
         warn(f"The model's settings for {', '.join(ignored)} are not applied.", stacklevel=2)
     limit = read_json(folder / "tokenizer_config.json").get("model_max_length", torch.inf)
     return Search(max_source_len=min(limit, config.max_positions), **settings)
@@ -277,6 +286,6 @@ def load(name: str | Path) -> Summarizer:
         search = search_from_hf(folder, model.config)
     for setting, limits in Search.LIMITS.items():
         check_number(setting, getattr(search, setting), *limits)
-    if not all(weights.sum().isfinite() for weights in model.state_dict().values()):
+    if not model.is_finite():
         raise ValueError("some of its weights are NaN or infinite. Use an earlier checkpoint")
     return Summarizer(model, load_tokenizer(folder, model.config.family), search)

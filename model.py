@@ -66,7 +66,8 @@ class Memory(NamedTuple):
 
     keys: Tensor  # (N, H, L, d)
     values: Tensor  # (N, H, L, d)
-    mask: Tensor | None  # where a query may look: true, or a score of 0 and not -inf. None: causal
+    # Where a query may look. Booleans: where true. Floats: added to the scores. None: causal.
+    mask: Tensor | None
 
 
 def attend(queries: Tensor, memory: Memory, p: float) -> Tensor:
@@ -223,13 +224,17 @@ class Transformer(nn.Module):
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
         """Search: logits (B, G, V) for the token after each row's newest one (B, G).
 
-        A document's G new tokens pass through the layers as if they were one sequence.
+        A document's G new tokens pass through the layers as if they were one sequence, and the
+        mask from Cache, below, keeps each to its own history.
         """
         x = self.decoder.enter(self.embed(tokens[..., None]), cache.steps).squeeze(2)  # (B, G, D)
         mask = cache.advance()
         for i, layer in enumerate(self.decoder.layers):
             x = layer(x, mask, cache.read_source(i), partial(cache.add_past, i))
         return self.head(self.decoder.leave(x))
+
+    def is_finite(self) -> bool:
+        return all(weights.sum().isfinite() for weights in self.state_dict().values())
 
     def save(self, folder: Path) -> None:
         config = {"format_version": FORMAT_VERSION, **asdict(self.config)}
@@ -319,7 +324,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     name = "cuda:0" if str(name) == "cuda" else str(name or present[0])
     if name not in present:
         raise ValueError(f"There is no device {name} here. Set `device` to {' or '.join(present)}.")
-    if gpus:  # cuDNN's attention makes a plan for each new shape, and most batches have a new one
+    if name.startswith("cuda"):  # cuDNN's attention plans anew for each shape, and ours vary
         torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device(name)
 

@@ -65,11 +65,11 @@ def mask_tokens(
         </s> <s> Rain closes the old bridge   ->   </s> <s> Rain <mask> the <mask> bridge
     """
     # Eq. 2    t'_i = t_i with probability 1 - β, <mask> with probability β
-    masked = torch.rand(tokens.shape, device=tokens.device) < beta
-    masked[..., 0] = False
+    hide = torch.rand(tokens.shape, device=tokens.device) < beta
+    hide[..., 0] = False
     for token in keep:
-        masked &= tokens != token
-    return tokens.masked_fill(masked, mask_id)
+        hide &= tokens != token
+    return tokens.masked_fill(hide, mask_id)
 
 
 class Loss(NamedTuple):
@@ -140,12 +140,15 @@ def paired_forward(
     beta: float,
     label_smoothing: float,
 ) -> Loss:
-    """R-TeaFor. Both views are conditioned on the same s, so one encoder pass serves the two."""
+    """R-TeaFor. Both views are conditioned on the same s, so one encoder pass serves the two.
+
+    They share the encoder's dropout, and each draws its own in the decoder.
+    """
     masked = mask_tokens(batch.prefix, mask_id, beta, keep)
     views = torch.stack([batch.prefix, masked], dim=1)  # (B, 2, T)
     logits = model(batch.source, batch.source_mask, views)  # (B, 2, T, V)
-    clean, masked = logits.unbind(1)
-    return rteafor_loss(clean, masked, batch.labels, alpha, label_smoothing, check=False)
+    for_p, for_q = logits.unbind(1)
+    return rteafor_loss(for_p, for_q, batch.labels, alpha, label_smoothing, check=False)
 
 
 def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -> Loss:
@@ -156,7 +159,8 @@ def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -
 
 
 # A method takes a model and a batch, and returns a Loss, or a dict of "loss" and any figures to
-# log. Its other arguments are filled in by name: any field of Recipe, `mask_id`, `keep`, or `step`.
+# log. Its other arguments, unless they have a default, are filled in by name: any field of Recipe,
+# `mask_id`, `keep`, or `step`.
 Method = Callable[..., Loss | dict[str, Any]]
 
 METHODS: dict[str, Method] = {
@@ -212,7 +216,8 @@ class Recipe:
     def for_rows(self, rows: int) -> tuple[int, int]:
         """How many updates it makes of so many pairs, and how many of those are warm-up."""
         steps = self.steps or self.epochs * ceil(rows / self.batch_size)
-        return steps, min(WARMUP, steps // 10) if self.warmup is None else self.warmup
+        warmup = min(WARMUP, steps // 10) if self.warmup is None else self.warmup
+        return steps, warmup
 
 
 # Table 3 of the paper. What it gives for both data sets and both models is a default above.
@@ -317,7 +322,7 @@ def train(
 
 @torch.no_grad()
 def validation_loss(model: nn.Module, batches: Iterable[Batch], dtype: torch.dtype) -> float:
-    """The true view's NLL without smoothing, whatever the method, so that runs can be compared."""
+    """The true view's NLL without smoothing, by which the command line picks the best weights."""
     model.eval()
     device = next(model.parameters()).device
     total = torch.zeros((), device=device)
@@ -374,21 +379,24 @@ class Trainer:
     def updates(
         self, pairs: Sequence[tuple[str, str]], done: int = 0
     ) -> Iterator[tuple[Update, dict[str, float]]]:
-        """Make the updates after the first `done`, and yield each with its figures."""
-        recipe, (steps, warmup) = self.recipe, self.recipe.for_rows(len(pairs))
+        """Make the updates after the first `done` of a resumed run, and yield each with its figures."""
+        recipe = self.recipe
+        steps, warmup = recipe.for_rows(len(pairs))
+        # By default this makes partial(paired_forward, alpha=ALPHA, beta=BETA, ...).
         settings = vars(recipe) | {"steps": steps, "warmup": warmup}
         method = bind(self.method, mask_id=self.mask_id, keep=self.keep, **settings)
         schedule = partial(learning_rate, peak=recipe.lr, warmup=warmup, steps=steps)
         todo = range(done + 1, steps + 1)
-        batches = prefetched(self.batcher.updates(pairs, recipe.batch_size, recipe.seed, todo))
-        loop = train(self.model, method, batches, self.optimizer, schedule, self.scaler, self.dtype)
+        updates = prefetched(self.batcher.updates(pairs, recipe.batch_size, recipe.seed, todo))
+        loop = train(self.model, method, updates, self.optimizer, schedule, self.scaler, self.dtype)
 
         skipped = 0  # updates in a row. A finite loss can have a gradient that is not finite
         for update, figures in loop:
             skipped = 0 if isfinite(figures["grad_norm"]) else skipped + 1
             if skipped > (FP16_PATIENCE if self.scaler.is_enabled() else 0):
                 raise FloatingPointError(
-                    f"The gradient stopped being finite at update {update.step}"
+                    f"The gradient stopped being finite at update {update.step}, so the weights in "
+                    "memory are lost"
                 )
             yield update, figures
 
@@ -420,7 +428,8 @@ def finetune(
 ) -> list[dict[str, float]]:
     """Train on (document, summary) pairs, and return each update's figures.
 
-    `settings` are fields of Recipe. The summarizer is left with the weights of the last update.
+    `settings` are fields of Recipe. The summarizer is left with the weights of the last update, and
+    with the recipe's dropout and search. Each update seeds torch's random numbers.
     """
     usable = _usable(pairs)
     recipe = make_recipe(summarizer.model.config, preset, **settings)

@@ -65,8 +65,9 @@ def corpus() -> dict[str, list[Row]]:
     while len(stories) < sum(SIZES.values()):
         facts = {name: rng.choice(words.split()) for name, words in FACTS.items()}
         sentences = [rng.choice(group) for group in rng.sample(SENTENCES, len(SENTENCES))]
-        texts = " ".join(sentences).format(**facts), rng.choice(SUMMARIES).format(**facts)
-        stories.setdefault(str(facts), Row(str(len(stories) + 1), *map(str.encode, texts)))
+        article, summary = " ".join(sentences), rng.choice(SUMMARIES)
+        document, reference = (text.format(**facts).encode() for text in (article, summary))
+        stories.setdefault(str(facts), Row(str(len(stories) + 1), document, reference))
     rows = iter(stories.values())
     return {split: [next(rows) for _ in range(size)] for split, size in SIZES.items()}
 

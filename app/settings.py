@@ -70,8 +70,9 @@ def options_of(typed: Flags) -> Options:
 
 
 def variant_of(typed: Flags) -> Variant:
-    variant = Variant(**{"first_rate": float("first_beta" in typed)} | pick(Variant, typed))
-    is_used = "augment" not in unused(typed.get("method", DEFAULTS["method"]))
+    implied: Flags = {"first_rate": 1.0} if "first_beta" in typed else {}
+    variant = Variant(**implied | pick(Variant, typed))
+    is_used = "augment" not in unused((DEFAULTS | typed)["method"])
     if is_used and variant.augment == "model" and variant.first_rate > 0:
         raise UserError(
             "--augment model takes its tokens from the first view, which must then be the true "
@@ -82,9 +83,7 @@ def variant_of(typed: Flags) -> Variant:
 
 def recipe_of(typed: Flags, config: Config) -> rteafor.Recipe:
     options, chosen = options_of(typed), pick(rteafor.Recipe, typed)
-    if ignored := [
-        name for name in unused(chosen.get("method", DEFAULTS["method"])) if name in typed
-    ]:
+    if ignored := [name for name in unused((DEFAULTS | typed)["method"]) if name in typed]:
         note(f"Warning: this --method makes no use of {' or '.join(map(spelled, ignored))}.")
     if options.model == options.dataset == "demo":
         chosen.setdefault("lr", demo.LR)

@@ -69,7 +69,10 @@ def as_text(value: Any) -> str:
 def write(path: Path, records: list[Record], summaries: list[str]) -> None:
     header = [*dict.fromkeys(name for record in records for name in record), "prediction"]
     records = [row | {"prediction": one} for row, one in zip(records, summaries, strict=True)]
-    table = [header, *([record.get(name) for name in header] for record in records)]
+    table: list[list[Any]] = [
+        header,
+        *([record.get(name) for name in header] for record in records),
+    ]
     with staged(path.parent) as stage:
         if path.suffix.lower() == ".jsonl":
             lines = "".join(dumped(record) + "\n" for record in records)

@@ -84,12 +84,12 @@ def common_flags(recipe: Recipe, typed: Flags) -> Flags:
 
 def plan(recipe: Recipe, common: Flags, seeds: int) -> dict[str, list[Flags]]:
     """For each row, the flags of each seed's run."""
-    planned, first = {}, common.get("seed", settings.DEFAULTS["seed"])
+    planned, first = {}, (settings.DEFAULTS | common)["seed"]
     for label, row in rows_of(recipe, common).items():
         flags = common | row
         if "dataset" not in flags:
             raise UserError("This recipe needs data. Name a --dataset, or try it with --demo.")
-        for name in variants.unused(flags.get("method", settings.DEFAULTS["method"])):
+        for name in variants.unused((settings.DEFAULTS | flags)["method"]):
             flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
         settings.variant_of(flags)  # refuses views that clash
         planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]

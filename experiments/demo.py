@@ -44,8 +44,8 @@ def words(summarizer: Summarizer, ids: list[int]) -> str:
 
 def train(summarizer: Summarizer, pairs: list[Pair], method: str, seed: int) -> float:
     """What `finetune` does, with a line of figures every 100 updates. Returns the seconds."""
-    settings = {"method": method, "seed": seed, "steps": demo.STEPS, "lr": demo.LR}
-    recipe = rteafor.make_recipe(summarizer.model.config, **settings, **demo.LENGTHS)
+    settings = {"method": method, "seed": seed, "steps": demo.STEPS, "lr": demo.LR, **demo.LENGTHS}
+    recipe = rteafor.make_recipe(summarizer.model.config, None, **settings)
     start, log = time.perf_counter(), []
     for update, figures in rteafor.Trainer(summarizer, recipe, "cpu", "fp32").updates(pairs):
         log.append(figures)

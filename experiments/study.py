@@ -36,7 +36,8 @@ def train(lab: Lab, plan: dict[str, list[Flags]]) -> Numbers:
 
 
 def best_and_last(lab: Lab) -> Numbers:
-    rows, scored, baselines = lab.rows(), {}, {}
+    rows, scored = lab.rows(), {}
+    baselines: dict[str, str] = {}
     for weights, folder in {"best": "model", "last": "last"}.items():
         for label, runs in lab.runs.items():
             scored[f"{label}, {weights}"] = [

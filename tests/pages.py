@@ -17,3 +17,7 @@ def table(page, header):
 
 def numbers(*cells):
     return [float(x.replace("−", "-")) for x in re.findall(r"−?\d+(?:\.\d+)?", " ".join(cells))]
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", read(name), re.DOTALL)

@@ -62,8 +62,18 @@ def dialogues(tmp_path):
     return tiny.read_jsonl(tiny.write_jsonl(tmp_path / "data/test.jsonl", tests))
 
 
-def test_a_test_split_with_three_references(command, train_flags, dialogues, tmp_path):
-    flags = *train_flags, "--dataset", "data", "--min-len", 12, "--lr", 0.02
+def test_a_test_split_with_three_references(command, train_flags, hf_folders, dialogues, tmp_path):
+    flags = (
+        *train_flags,
+        "--dataset",
+        "data",
+        "--min-len",
+        12,
+        "--lr",
+        0.02,
+        "--model",
+        hf_folders["pegasus"],
+    )
     out = command(*flags, "--out", "run").out
     assert "mean of references" in out and "best reference" in out
     predictions = tiny.read_jsonl(tmp_path / "run/predictions.jsonl")

@@ -67,6 +67,7 @@ def test_a_model_is_saved_over_an_earlier_save_and_over_nothing_else(
 ):
     summarizer.save(tmp_path / "mine")
     again = rteafor.load(tmp_path / "mine")
+    again.save(tmp_path / "mine")  # over the very file that its tensors are mapped from
     rteafor.finetune(again, zip(*zip(*PAIRS, strict=True), strict=True), steps=2, beam_size=2)
     again.save(str(tmp_path / "mine"))
     saved = rteafor.load(tmp_path / "mine")
@@ -125,12 +126,15 @@ def test_what_is_not_a_list_of_documents_is_not_taken_apart(summarizer, document
         summarizer.summarize(documents)
 
 
-def test_a_gradient_that_is_not_finite_is_an_exception(summarizer):
+def test_a_gradient_that_is_not_finite_is_an_exception_and_is_not_saved(summarizer, tmp_path):
     def broken(model, batch):
         return {"loss": model.head.weight.sum() * torch.nan}
 
     with pytest.raises(FloatingPointError, match="update 1"):
         rteafor.finetune(summarizer, PAIRS, method=broken, precision="fp32")
+    with pytest.raises(ValueError, match="NaN"):
+        summarizer.save(tmp_path)
+    assert not tiny.contents(tmp_path)
 
 
 def rising(model, batch, *, step, steps, mask_id, keep, beta):

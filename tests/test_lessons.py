@@ -1,0 +1,65 @@
+"""What a learner runs: the demo's story, the notebook, and the page on changing the method."""
+
+import json
+import re
+
+import matplotlib
+import pages
+import pytest
+import tiny
+
+from app import demo
+from experiments import demo as story
+
+TOUR = json.loads(pages.read("docs/tour.ipynb"))["cells"]
+
+
+def test_the_story_is_told(command, monkeypatch):
+    monkeypatch.setattr(demo, "SIZES", {"train": 100, "validation": 1, "test": 10})
+    monkeypatch.setattr(demo, "STEPS", 10)
+    out = command(main=story.main).out
+    assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == list("12345") and "<mask>" in out
+    assert len(re.findall(r"^  R-TeaFor(?: +[\d.]+){5}$", out, re.MULTILINE)) == 1
+    assert len(out.splitlines()) < 60
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
+def test_the_notebooks_offline_cells_run_and_its_answers_pass(monkeypatch, capsys):
+    matplotlib.use("Agg")
+    monkeypatch.chdir(tiny.ROOT / "docs")
+    monkeypatch.syspath_prepend(tiny.ROOT)  # so that the notebook's own change is undone
+    names = {}
+    for cell in TOUR:
+        if cell["cell_type"] == "code" and "download" not in cell["metadata"].get("tags", []):
+            exec("".join(cell["source"]), names)
+    assert capsys.readouterr().out.count("Not yet") == 3
+    baseline, ours = (names["right"][name] for name in ("teacher forcing", "R-TeaFor"))
+    assert abs(ours[0] - baseline[0]) < 1 and ours[2] > baseline[2] and names["bans"]
+
+    [answers] = re.findall(r"```python\n(.*?)```", "".join(TOUR[-1]["source"]), re.DOTALL)
+    exec(answers + "check_1(); check_2(); check_3()", names)
+    assert capsys.readouterr().out.count("Right") == 3
+
+
+def test_the_notebook_is_committed_with_its_outputs():
+    code = [cell for cell in TOUR if cell["cell_type"] == "code"]
+    assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
+    assert all(cell["outputs"] for cell in code[1:])
+
+
+def test_the_page_on_changing_the_method(checkout):
+    function, row = pages.blocks("docs/change-the-method.md", "python")
+    table = "METHODS: dict[str, Method] = {\n"
+    checkout.edit("rteafor.py", table, f"{function}\n\n{table}{row}")
+    checkout.edit("app/demo.py", '"train": 4000', '"train": 100')
+    [lines] = pages.blocks("docs/change-the-method.md", "sh")
+    train, compare = (line.split()[1:] for line in lines.splitlines())
+    brief = ["--steps", "4", "--limit", "4", "--max-len", "6"]
+
+    checkout.run(*train, *brief)
+    [log] = checkout.folder.glob("runs/demo-rising-*/log.jsonl")
+    assert [line["beta"] for line in tiny.read_jsonl(log)] == pytest.approx([0.2, 0.4, 0.6, 0.8])
+    checkout.edit("rteafor.py", "2 * beta", "3 * beta")
+    out = checkout.run(*compare, *brief, "--seeds", 1).out
+    assert "rising minus teacher forcing" in out and "30% own" in out and "curves.png" in out
+    assert re.search(r"by other code.*\n  runs.demo-rising-\w+\n\n", out)

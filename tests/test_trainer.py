@@ -1,0 +1,71 @@
+"""The recipe of docs/hugging-face.md, run from the page."""
+
+import pages
+import pytest
+import tiny
+import torch
+import transformers
+
+[RECIPE] = pages.blocks("docs/hugging-face.md", "python")
+NO_DROPOUT = {"dropout": 0, "attention_dropout": 0, "activation_dropout": 0}
+
+
+@pytest.fixture(params=["bart", "t5", pytest.param("t5-small", marks=pytest.mark.hub)])
+def make(request, hf_folders, tmp_path):
+    """A trainer for one update of plain SGD at rate 1, which moves each weight by its gradient."""
+    name = "google-t5/t5-small" if request.param == "t5-small" else hf_folders["bart"]
+    if request.param == "t5":
+        name = hf_folders["pegasus"]  # its tokenizer has T5's control tokens, and no BOS
+    tokenizer, names = transformers.AutoTokenizer.from_pretrained(name), {}
+    rows = [tokenizer(document, text_target=summary) for document, summary in tiny.pairs(8)]
+    exec(RECIPE, names)
+
+    def load():
+        torch.manual_seed(0)
+        if request.param == "t5":
+            sizes = {"d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+            config = transformers.T5Config(vocab_size=len(tokenizer), **sizes, dropout_rate=0)
+            config.decoder_start_token_id = 0
+            return transformers.T5ForConditionalGeneration(config)
+        changes = NO_DROPOUT if request.param == "bart" else {"dropout_rate": 0}
+        return transformers.AutoModelForSeq2SeqLM.from_pretrained(name, **changes)
+
+    def make(size=8, beta=1.0, **more):  # with beta 1, no mask depends on the batch
+        args = transformers.Seq2SeqTrainingArguments(
+            tmp_path,
+            per_device_train_batch_size=size,
+            gradient_accumulation_steps=8 // size,
+            **{"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0, "max_steps": 1},
+            **{"save_strategy": "no", "report_to": [], "use_cpu": True, "disable_tqdm": True},
+            **more,
+        )
+        data = {"train_dataset": rows, "eval_dataset": rows}
+        return names["RTeaForTrainer"](load(), tokenizer, 3, 0.5, beta, args=args, **data)
+
+    return make
+
+
+def weights(trainer):
+    return torch.cat([p.detach().flatten() for p in trainer.model.parameters()])
+
+
+def test_accumulated_batches_give_one_gradient_from_one_encoder_pass_each(make):
+    whole, parts, passes = make(size=8), make(size=2), []
+    assert len({len(row["labels"]) for row in whole.train_dataset}) > 3
+    before = weights(whole)
+    parts.model.get_encoder().register_forward_hook(lambda _, __, out: passes.append(len(out[0])))
+    losses = [trainer.train().training_loss for trainer in (whole, parts)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-5) and passes == [2, 2, 2, 2]
+    assert tiny.error(weights(parts) - before, weights(whole) - before) < 1e-4
+
+
+@pytest.mark.parametrize("generate", [False, True])
+def test_evaluation_is_on_the_true_view(make, generate):
+    trainer = make(beta=0.4, predict_with_generate=generate, generation_max_length=6)
+    batch = trainer.data_collator(trainer.eval_dataset)
+    assert trainer.processing_class.bos_token_id not in batch["labels"].flatten().tolist()
+    expected = trainer.model.eval()(**batch).loss.item()
+    assert [trainer.evaluate()["eval_loss"] for _ in "12"] == pytest.approx([expected] * 2)
+    if generate:
+        ids = trainer.predict(trainer.eval_dataset).predictions
+        assert ids.ndim == 2 and len(ids) == 8 and ids.dtype.kind == "i"

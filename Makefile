@@ -47,6 +47,6 @@ bench: .venv/bench.installed
 	touch $@
 
 .venv/%.installed: pyproject.toml constraints.txt | $(READY)
-	@echo "Installing into .venv. On Linux, torch is a download of about 3 GB, or 0.2 GB with TORCH=cpu."
+	@echo "Installing into .venv. On Linux, torch is a download of about 3 GB, unless you add TORCH=cpu."
 	$(INSTALL) -e ".$(if $(filter-out run,$*),[$*])"
 	touch $@

@@ -379,7 +379,7 @@ class Trainer:
     def updates(
         self, pairs: Sequence[tuple[str, str]], done: int = 0
     ) -> Iterator[tuple[Update, dict[str, float]]]:
-        """Make the updates after the first `done` of a resumed run, and yield each with its figures."""
+        """Make the updates, and yield each with its figures. A resumed run has `done` some."""
         recipe = self.recipe
         steps, warmup = recipe.for_rows(len(pairs))
         # By default this makes partial(paired_forward, alpha=ALPHA, beta=BETA, ...).

@@ -37,10 +37,8 @@ def test_the_trigram_example():
     words = re.search(r"a beam holds:\n\n(.*)", GUIDE)[1].split()
     log_probs = torch.zeros(1, 1, len(words))
     block_repeats(log_probs, torch.tensor([[[words.index(word) for word in words]]]), 3)
-    rows = pages.table(GUIDE, "| Trigram")
-    assert [row[0].split() for row in rows] == [words[i : i + 3] for i in range(len(words) - 2)]
     banned = {word for word, score in zip(words, log_probs[0, 0], strict=True) if score < 0}
-    assert banned == {row[2] for row in rows if row[1] == "yes"} == {"bridge", "mill"}
+    assert banned == set(re.search(r"followed by `(\w+)` and `(\w+)`", GUIDE).groups())
 
 
 @pytest.fixture(scope="module")

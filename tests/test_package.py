@@ -2,16 +2,15 @@
 
 import ast
 import graphlib
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pages
 import pytest
 import tiny
-import torch
 
 FIVE = ["rteafor.py", "model.py", "data.py", "beam.py", "convert_weights.py"]
 BESIDE_DECOYS = """
@@ -108,15 +107,15 @@ def test_the_five_files_are_a_whole_program(script, hf_folders, tmp_path):
     assert out.strip() == "2", err
 
 
-def test_the_readmes_example_trains_a_hugging_face_model(hf_folders):
-    readme = pages.read("README.md")
-    [example] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-    names = {}
-    torch.manual_seed(0)
-    exec(example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"]))), names)
-    out = names["out"]
-    assert out.kl > 0 and out.loss == out.nll + 0.04 * out.kl
-    assert tiny.flat_gradient(names["model"]).norm() > 0
+@pytest.mark.filterwarnings("ignore:Lowering")
+def test_the_readmes_example(hf_folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = pages.blocks("README.md", "python")
+    example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
+    names = {"pairs": tiny.pairs(4), "documents": ["The mill", "The bridge"]}
+    exec(example.replace("steps=200", "steps=2"), names)
+    assert len(names["log"]) == len(names["summaries"]) == 2
+    assert Path("mine/model.safetensors").exists()
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")

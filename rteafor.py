@@ -311,13 +311,13 @@ def train(
                     totals[name] = totals.get(name, zero) + value * batch.weight
 
         scaler.unscale_(optimizer)
-        totals["grad_norm"] = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
+        grad_norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
 
-        values = torch.stack(list(totals.values())).tolist()  # the one wait on a GPU
-        yield update, dict(zip(totals, values, strict=True)) | {"lr": lr}
+        *values, norm = torch.stack([*totals.values(), grad_norm]).tolist()  # the one wait on a GPU
+        yield update, dict(zip(totals, values, strict=True)) | {"lr": lr, "grad_norm": norm}
 
 
 @torch.no_grad()

@@ -49,6 +49,7 @@ class Columns(NamedTuple):
         wanted = TARGET_NAMES - {plain(self.source or "")}
         if self.target:
             wanted = {plain(name) for name in (self.target, *self.target.split(","))}
+        header = sorted(header, key=lambda name: (len(plain(name)), plain(name)))  # by number
         return (
             [name for name in header if plain(name) in wanted]
             or [name for name in header if unnumbered(name) in wanted]

@@ -131,6 +131,7 @@ def test_a_workbook(tmp_path):
     ("fields", "columns", "references"),
     [
         ({"summary1": "a", "Summary 2": "b", "topic1": "x"}, {}, ["a", "b"]),
+        ({"summary10": "c", "summary2": "b", "summary1": "a"}, {}, ["a", "b", "c"]),
         ({"summary1": "", "summary2": "b"}, {}, ["b"]),
         ({"summary": "a", "summary2": "b"}, {}, ["a"]),
         ({"gist_1": "a", "gist_2": "b"}, {"target": "gist"}, ["a", "b"]),
@@ -205,7 +206,7 @@ def test_an_encoding_is_named_not_guessed(file, encoding):
         ("a.jsonl", LINES + "[1]", "a.jsonl, line 3 is not an object"),
         ("a.jsonl", '{"text": [["a"]]}', "line 1: 'text' is a list"),
         ("a.jsonl", '{"text": "a", "summary": ["b", "c"]}', "--summary-list sentences"),
-        ("a.csv", "text,summary1,target2\na,b,c\n", "summary1 or target2 could be the summary"),
+        ("a.csv", "text,summary1,target2\na,b,c\n", "target2 or summary1 could be the summary"),
         pytest.param("a.json", "[" * 100_000, "nested too deeply", id="deep.json"),
         ("a.csv.gz", "text,summary\na,b\n", "not whole gzip"),
         ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-12], "not whole gzip"),

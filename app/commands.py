@@ -63,7 +63,7 @@ def score(typed: Flags) -> None:
 
 
 def convert(typed: Flags) -> None:
-    folder = Path(typed["dest"]).expanduser()
+    folder = Path(typed["dest"] or ".").expanduser()
     if any(file.name != STAGE for file in folder.glob("*")):
         raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
     summarizer = models.load(typed["source"])

@@ -13,6 +13,7 @@ from .core import model
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 SHARE_OF_PEAK = 0.4  # of a CPU's best matrix product, that training reaches (docs/performance.md)
+released_at = 0.0
 
 
 def prepare() -> None:
@@ -21,9 +22,14 @@ def prepare() -> None:
 
 
 def release_memory() -> None:
-    """Each batch has another shape, so without this the holes in glibc's heap grow by gigabytes."""
-    if platform.libc_ver()[0] == "glibc":
+    """Each batch has another shape, so without this the holes in glibc's heap grow by gigabytes.
+
+    Pages that are handed back are slow to get again, so quick updates do it only now and then.
+    """
+    global released_at
+    if platform.libc_ver()[0] == "glibc" and time.monotonic() - released_at > 5:
         ctypes.CDLL(None).malloc_trim(0)
+        released_at = time.monotonic()
 
 
 def install(build: str) -> str:

@@ -157,8 +157,10 @@ def tell(seed: int) -> None:
     )
     after_a_wrong_word(models, test)
     say(
-        "This is one seed, on synthetic text. docs/results.md has five more seeds, and a study on "
-        "real news with its intervals. docs/tour.ipynb goes through it all step by step."
+        "This is one seed, on synthetic text. In five others, R-TeaFor always beat teacher forcing "
+        "after wrong words, but so did masking alone: here the KL term draws the two views a "
+        "little closer, and adds no accuracy that we can measure. docs/results.md has those seeds "
+        "and a study on real news. docs/tour.ipynb goes through it all step by step."
     )
 
 

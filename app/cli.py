@@ -261,6 +261,8 @@ def main(argv: list[str] | None = None) -> None:
 def convert_main(argv: list[str] | None = None) -> None:
     parser = Parser(description="Convert a BART or PEGASUS checkpoint to our format, or back.")
     parser.add_argument("source", type=model_name, help="a Hub name, or a model's or run's folder")
-    parser.add_argument("dest", type=folder_name, help="the folder to write, which must be new or empty")
+    parser.add_argument(
+        "dest", type=folder_name, help="the folder to write, which must be new or empty"
+    )
     parser.add_argument("--to-hf", action="store_true", help="write Hugging Face's format")
     execute(commands.convert, vars(parser.parse_args(argv)))

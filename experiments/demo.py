@@ -68,7 +68,7 @@ def predictions(summarizer: Summarizer, batch: data.Batch, masked: torch.Tensor)
     kl = ((p - q) * (p.log() - q.log())).sum() / 2  # Eq. 4
     tops = [zip(*distribution.topk(3), strict=True) for distribution in (p, q)]
     cells = [", ".join(f"{words(summarizer, [int(i)])} {x:.0%}" for x, i in top) for top in tops]
-    return [*cells, f"{kl:.2f}"]
+    return [*cells, f"{kl:.3f}"]
 
 
 @torch.no_grad()
@@ -124,9 +124,10 @@ def tell(seed: int) -> None:
     print(f"  masked    {words(untrained, masked[0, 1:].tolist())}")
 
     say(
-        f"2. The loss is NLL + {rteafor.ALPHA} KL. The NLL asks both views for the right next "
-        "word. The KL measures how far their two predictions lie apart, and so asks them to agree. "
-        "Teacher forcing has one view. Masking alone has both, but its KL is only watched."
+        f"2. The loss is NLL + {rteafor.ALPHA} KL. The NLL (negative log-likelihood) asks both "
+        "views for the right next word. The KL (Kullback-Leibler divergence) is how far their two "
+        "predictions lie apart, so it asks them to agree. Teacher forcing has one view. Masking "
+        "alone has both, but its KL is only logged, not trained on."
     )
     steps = range(demo.STEPS // 5, demo.STEPS + 1, demo.STEPS // 5)
     print("  NLL, KL at update   " + "".join(f"{step:>15}" for step in steps))
@@ -141,19 +142,22 @@ def tell(seed: int) -> None:
     stages = {"before training": untrained, **models}
     rows = [[f"  {name}", *predictions(model, batch, masked)] for name, model in stages.items()]
     print(aligned([["", "p", "q", "KL"], *rows]))
+    print("  An untrained model only guesses, and teacher forcing has never seen a <mask>.")
 
     say(
-        f"4. On {len(test)} unseen articles: ROUGE (the words that a summary shares with its "
+        f"4. On {len(test)} unseen articles: ROUGE-1 (single words shared with the "
         "reference), and how often the next word is right when some of the words before it are "
-        "swapped for random ones. No model was trained on such wrong words."
+        "swapped for random ones. No model was trained on such wrong words. The cost of a second "
+        "view is in the last column; writing a summary costs the same."
     )
-    header = ["", "ROUGE-1", "% right, 0% wrong", "10% wrong", "30% wrong", "seconds to train"]
+    header = ["", "ROUGE-1", "% right: true prefix", "10% wrong", "30% wrong", "seconds to train"]
     rows = [[f"  {name}", *marks(models[name], test), f"{seconds[name]:.0f}"] for name in models]
     print(aligned([header, *rows]))
 
     say(
-        "5. Each summary's fourth word is swapped for the next summary's. This is the first one "
-        "that the two models then go on with differently, whichever does better:"
+        "5. Each summary's fourth word is swapped for the next summary's. Here is the first that "
+        "the two models then go on with differently. It is not picked to flatter, and either may "
+        "fail: the table above is the evidence."
     )
     after_a_wrong_word(models, test)
     say(

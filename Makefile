@@ -12,7 +12,7 @@ demo: .venv/run.installed
 	$(BIN)/python -m experiments.demo
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 test-hub: .venv/test.installed
 	$(BIN)/python -m pytest -m hub

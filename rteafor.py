@@ -20,7 +20,7 @@ Symbols, as in the paper: s is the document, t its summary and t' the masked sum
 
 from __future__ import annotations
 
-if __name__ == "__main__":  # the command line, which calls what follows as any script would
+if __name__ == "__main__":  # the command line. It comes first, to answer Ctrl-C while torch loads
     from app import main
 
     main()
@@ -117,16 +117,6 @@ def token_mean(values: Tensor, labels: Tensor) -> Tensor:
     return torch.where(real, values, 0).sum() / real.sum().clamp(min=1)
 
 
-def _check(clean: Tensor, masked: Tensor, labels: Tensor) -> None:
-    if not clean.shape == masked.shape == (*labels.shape, clean.size(-1)):
-        shapes = ", ".join(str(tuple(x.shape)) for x in (clean, masked, labels))
-        raise ValueError(f"The logits and labels are {shapes}. Give (B, T, V), (B, T, V), (B, T).")
-    if ((labels < 0) & (labels != -100) | (labels >= clean.size(-1))).any():
-        raise ValueError("Some labels are outside the vocabulary. Pad them with -100.")
-    if clean.isneginf().any() or masked.isneginf().any():
-        raise ValueError("Some logits are -inf. Give them as they were before any word was banned.")
-
-
 # ---- The methods, each from a batch to its loss. Only they tell R-TeaFor from its baseline. ------
 
 
@@ -147,8 +137,8 @@ def paired_forward(
     masked = mask_tokens(batch.prefix, mask_id, beta, keep)
     views = torch.stack([batch.prefix, masked], dim=1)  # (B, 2, T)
     logits = model(batch.source, batch.source_mask, views)  # (B, 2, T, V)
-    for_p, for_q = logits.unbind(1)
-    return rteafor_loss(for_p, for_q, batch.labels, alpha, label_smoothing, check=False)
+    p_logits, q_logits = logits.unbind(1)
+    return rteafor_loss(p_logits, q_logits, batch.labels, alpha, label_smoothing, check=False)
 
 
 def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -> Loss:
@@ -298,12 +288,13 @@ def train(
         for group in optimizer.param_groups:
             group["lr"] = lr
 
+        loss_of = bind(method, step=update.step)
         totals: dict[str, Tensor] = {}
         for batch in update.batches:
             # DDP's no_sync() sets this: exchange gradients only after the last micro-batch.
             model.require_backward_grad_sync = batch is update.batches[-1]  # type: ignore[assignment]
             with autocast(device, dtype):
-                out = bind(method, step=update.step)(model, batch.to(device))
+                out = loss_of(model, batch.to(device))
             figures = out if isinstance(out, dict) else out._asdict()
             scaler.scale(figures["loss"] * batch.weight).backward()  # its share of the tokens
             with torch.no_grad():
@@ -401,21 +392,6 @@ class Trainer:
             yield update, figures
 
 
-def _usable(pairs: Iterable[Any]) -> list[tuple[str, str]]:
-    """The pairs, less those with an empty side."""
-    usable = []
-    for pair in pairs:
-        match pair:
-            case str(document), str(summary):
-                if document.strip() and summary.strip():
-                    usable.append((document, summary))
-            case _:
-                raise TypeError(f"`pairs` holds {pair!r:.60}. Give (document, summary) strings.")
-    if not usable:
-        raise ValueError("`pairs` has none with both a document and a summary. Add some.")
-    return usable
-
-
 def finetune(
     summarizer: Summarizer,
     pairs: Iterable[tuple[str, str]],
@@ -437,3 +413,31 @@ def finetune(
     log = [{"step": update.step, **figures} for update, figures in trainer.updates(usable)]
     summarizer.model.eval()
     return log
+
+
+# ---- Checks of what a caller passes in. A first reading can skip them. ---------------------------
+
+
+def _check(clean: Tensor, masked: Tensor, labels: Tensor) -> None:
+    if not clean.shape == masked.shape == (*labels.shape, clean.size(-1)):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (clean, masked, labels))
+        raise ValueError(f"The logits and labels are {shapes}. Give (B, T, V), (B, T, V), (B, T).")
+    if ((labels < 0) & (labels != -100) | (labels >= clean.size(-1))).any():
+        raise ValueError("Some labels are outside the vocabulary. Pad them with -100.")
+    if clean.isneginf().any() or masked.isneginf().any():
+        raise ValueError("Some logits are -inf. Give them as they were before any word was banned.")
+
+
+def _usable(pairs: Iterable[Any]) -> list[tuple[str, str]]:
+    """The pairs, less those with an empty side."""
+    usable = []
+    for pair in pairs:
+        match pair:
+            case str(document), str(summary):
+                if document.strip() and summary.strip():
+                    usable.append((document, summary))
+            case _:
+                raise TypeError(f"`pairs` holds {pair!r:.60}. Give (document, summary) strings.")
+    if not usable:
+        raise ValueError("`pairs` has none with both a document and a summary. Add some.")
+    return usable

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .core import Transformer, data
+from .tokenwise import by_example
 
 # Where a wrong word comes from, and the share of the prefix that is wrong.
 CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("own", 0.1), ("own", 0.3)]
@@ -41,10 +42,7 @@ def measure(
     written = vocabulary.new_tensor([token for example in examples for token in example.target.ids])
     used, counts = written.unique(return_counts=True)
 
-    found, size = {}, min(size, 8)
-    order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target.ids))
-    for rows in (order[start : start + size] for start in range(0, len(order), size)):
-        batch = batcher.collate([examples[row] for row in rows], 0).to(device)
+    def right(batch: data.Batch, rows: list[int]) -> Tensor:
         true, sources = batch.prefix, model.encode(batch.source, batch.source_mask)
         dice = [np.random.default_rng(row).random((true.size(1), 2), np.float32) for row in rows]
         place, word = torch.from_numpy(np.stack(dice)).to(device).unbind(-1)  # (B, T) each
@@ -58,10 +56,9 @@ def measure(
         for kind, share in CONDITIONS[1:]:
             damaged = torch.where(place < share, wrong[kind], true)
             guesses.append(model.decode(sources, damaged[:, None])[:, 0].argmax(-1))
-        right = torch.stack(guesses, dim=-1) == batch.labels[..., None]
-        for row, steps in zip(rows, right.cpu().numpy(), strict=True):
-            found[row] = steps[given : len(examples[row].target.ids)]
-    return [found[row] for row in range(len(examples))]
+        return torch.stack(guesses, dim=-1) == batch.labels[..., None]
+
+    return by_example(right, batcher, examples, min(size, 8), device)
 
 
 def percentages(measured: list[np.ndarray]) -> np.ndarray:

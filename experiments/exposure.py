@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .core import Transformer, data
+from .tokenwise import by_example
 
 ACCURACIES = ["true", "own"]  # whether the next token is right, after either prefix
 SIMILARITIES = ["distributions", "outputs"]  # cosines between what follows the two prefixes
@@ -43,11 +44,5 @@ def measure(
     model: Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
 ) -> list[np.ndarray]:
     """For each example, the four (T, 4) at every token of its summary, without BART's <s>."""
-    order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target.ids))
-    found, given = {}, len(batcher.tokenizer.bos)
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        batch = batcher.collate([examples[row] for row in rows], 0).to(model.head.weight.device)
-        for row, steps in zip(rows, follow(model, batch, given).cpu().numpy(), strict=True):
-            found[row] = steps[given : len(examples[row].target.ids)]
-    return [found[row] for row in range(len(examples))]
+    given, device = len(batcher.tokenizer.bos), model.head.weight.device
+    return by_example(lambda batch, _: follow(model, batch, given), batcher, examples, size, device)

@@ -10,9 +10,11 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
-from . import commands, corpus, hardware
+from . import commands
 from .console import UserError, cause, is_out_of_memory, note, silence, spelled
 from .core import beam, model, rteafor
+from .files import corpus
+from .machine import hardware
 from .settings import DEFAULTS, LIMITS, NAMES, SEARCH, Flags
 
 COMMANDS = {

@@ -3,11 +3,14 @@
 import json
 from pathlib import Path
 
-from . import comparison, decoding, hardware, jobs, models, paper, readers, scores, sheets
 from .console import UserError, one_line
 from .core import convert_weights
-from .readers import Prediction
-from .run import Run
+from .files import readers, tables_out
+from .files.readers import Prediction
+from .machine import hardware
+from .runs import decoding, jobs, models
+from .runs.folder import Run
+from .scoring import comparison, paper, scores
 from .settings import Flags, options_of
 from .storage import STAGE, staged
 
@@ -24,14 +27,14 @@ def evaluate(typed: Flags) -> None:
 def summarize(typed: Flags) -> None:
     options = options_of(typed)
     device = hardware.choose_device(options.device)
-    documents, records = sheets.read(typed["files"], options)
+    documents, records = tables_out.read(typed["files"], options)
     if output := typed["output"]:
-        sheets.check_output(Path(output).expanduser(), typed["files"], records)
+        tables_out.check_output(Path(output).expanduser(), typed["files"], records)
     summarizer, settings = jobs.for_search("summarize", typed, device)
     jobs.announce(settings)
     summaries = decoding.summarize(summarizer, documents, settings)
     if output:
-        sheets.write(Path(output).expanduser(), records, summaries)
+        tables_out.write(Path(output).expanduser(), records, summaries)
     print(*[output] if output else map(one_line, summaries), sep="\n")
 
 

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from math import inf
 from typing import Any
 
-from . import demo
 from .console import UserError, explained, note, spelled
 from .core import Config, beam, rteafor
-from .variants import Variant, unused
+from .files import demo
+from .runs.ablations import Variant, unused
 
 Flags = dict[str, Any]  # values by their flags' names
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from app import hardware
 from app.console import note
+from app.machine import hardware
 
 from .contestants import Job
 

@@ -14,7 +14,7 @@ import torch
 import beam
 import data
 import rteafor
-from app import hardware, sizing
+from app.machine import hardware, sizing
 from app.settings import Options
 from convert_weights import SEARCH_NAMES, config_from_hf, model_from_hf
 from model import Transformer, dropout

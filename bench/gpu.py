@@ -20,8 +20,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rteafor
-from app import cli, hardware, sizing
+from app import cli
 from app.console import UserError
+from app.machine import hardware, sizing
 from app.settings import Flags, Options, pick
 from beam import Search, Summarizer
 from model import Config, Transformer

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import data
 import model as model_file
 import rteafor
-from app import hardware, sizing
+from app.machine import hardware, sizing
 from model import DTYPES, Config, Transformer
 
 from .workload import RANDOM

@@ -14,17 +14,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app import demo
+from app.files import demo
 
 # The user's own command, up to the end of its first update.
 FIRST_UPDATE = """
 import sys
-from app import cli, run
+from app import cli
+from app.runs import folder
 from bench.contest import resident_peak
 def stop(*_):
     print(resident_peak())
     sys.exit()
-run.Run.append_log = stop
+folder.Run.append_log = stop
 cli.main()
 """
 

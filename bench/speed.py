@@ -16,7 +16,9 @@ from tempfile import TemporaryDirectory
 import torch
 
 import data
-from app import cli, corpus, hardware
+from app import cli
+from app.files import corpus
+from app.machine import hardware
 from app.settings import SEARCH, Options
 from convert_weights import config_from_hf, read_json, search_from_hf
 from model import DTYPES

@@ -11,8 +11,8 @@ import torch
 
 import convert_weights
 import data
-from app import models
-from app.sizing import forward_flops
+from app.machine.sizing import forward_flops
+from app.runs import models
 from beam import Search
 from model import DTYPES, Config, Transformer
 

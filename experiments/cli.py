@@ -5,19 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import curves, plots
-from .core import (
-    UserError,
-    cli,
-    models,
-    one_line,
-    paper,
-    processes,
-    settings,
-    spelled,
-    storage,
-    variants,
-)
+from . import app, curves, plots
 from .recipes import RECIPES, Recipe
 from .results import Results
 from .runner import Flags, Lab, Numbers, command_line, spelled_out
@@ -25,10 +13,10 @@ from .runner import Flags, Lab, Numbers, command_line, spelled_out
 CURVES = "draw the NLL, the KL and the validation loss of runs"
 
 
-def parser() -> cli.Parser:
+def parser() -> app.cli.Parser:
     recipes = "\n".join(f"  {name:<9}{recipe.about}" for name, recipe in RECIPES.items())
     recipes += f"\n\n  curves RUN...  {CURVES}"
-    parser = cli.Parser(
+    parser = app.cli.Parser(
         prog="python -m experiments",
         usage="%(prog)s RECIPE [--demo] [any flags of train, for every run]",
         description=f"The paper's experiments. Finished runs are not made again.\n\n{recipes}",
@@ -39,19 +27,25 @@ def parser() -> cli.Parser:
     add = parser.add_argument
     add("recipe", choices=RECIPES, type=str.lower, metavar="RECIPE")
     add("--demo", action="store_true", help="on the synthetic demo, not at the paper's scale")
-    add("--seeds", type=cli.number(1, 100), help="runs of each row, counting up from --seed")
-    add("--trained", nargs="+", type=cli.model_name, metavar="M", help="measure these; train none")
+    add("--seeds", type=app.cli.number(1, 100), help="runs of each row, counting up from --seed")
+    add(
+        "--trained",
+        nargs="+",
+        type=app.cli.model_name,
+        metavar="M",
+        help="measure these; train none",
+    )
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
-    cli.add_settings(parser, "train")
+    app.cli.add_settings(parser, "train")
     add("--method", default=argparse.SUPPRESS, help=argparse.SUPPRESS)  # read, to be refused
     add("--out", help="the folder for the numbers and plots (default: one under runs/)")
     return parser
 
 
 def parsed(words: str) -> Flags:
-    parser = cli.Parser()
-    cli.add_settings(parser, "train")
+    parser = app.cli.Parser()
+    app.cli.add_settings(parser, "train")
     return vars(parser.parse_args(words.split()))
 
 
@@ -63,16 +57,22 @@ def rows_of(recipe: Recipe, flags: Flags) -> dict[str, Flags]:
 
 def common_flags(recipe: Recipe, typed: Flags) -> Flags:
     """The flags that all the recipe's runs share."""
-    flags = {key: typed[key] for key in settings.NAMES["train"] if key in typed}
+    flags = {key: typed[key] for key in app.settings.NAMES["train"] if key in typed}
     del flags["out"]
     if typed["demo"] and flags.setdefault("dataset", "demo") != "demo":
-        raise UserError("--demo brings its own data. Leave out either --demo or --dataset.")
+        raise app.console.UserError(
+            "--demo brings its own data. Leave out either --demo or --dataset."
+        )
     own = {"method", *recipe.fixed}.union(*rows_of(recipe, flags).values())
     if clash := [name for name in flags if name in own]:
-        raise UserError(f"This recipe sets {spelled(clash[0])} itself. Leave that flag out.")
-    usable = {*settings.NAMES["evaluate"], "max_target_len"} - {"model"}
+        raise app.console.UserError(
+            f"This recipe sets {app.console.spelled(clash[0])} itself. Leave that flag out."
+        )
+    usable = {*app.settings.NAMES["evaluate"], "max_target_len"} - {"model"}
     if typed["trained"] and (unused := [name for name in flags if name not in usable]):
-        raise UserError(f"With --trained nothing is trained. Leave out {spelled(unused[0])}.")
+        raise app.console.UserError(
+            f"With --trained nothing is trained. Leave out {app.console.spelled(unused[0])}."
+        )
 
     flags = parsed("--dataset demo" if flags.get("dataset") == "demo" else recipe.scale) | flags
     if typed["trained"]:
@@ -84,48 +84,60 @@ def common_flags(recipe: Recipe, typed: Flags) -> Flags:
 
 def plan(recipe: Recipe, common: Flags, seeds: int) -> dict[str, list[Flags]]:
     """For each row, the flags of each seed's run."""
-    planned, first = {}, (settings.DEFAULTS | common)["seed"]
+    planned, first = {}, (app.settings.DEFAULTS | common)["seed"]
     for label, row in rows_of(recipe, common).items():
         flags = common | row
         if "dataset" not in flags:
-            raise UserError("This recipe needs data. Name a --dataset, or try it with --demo.")
-        for name in variants.unused((settings.DEFAULTS | flags)["method"]):
+            raise app.console.UserError(
+                "This recipe needs data. Name a --dataset, or try it with --demo."
+            )
+        for name in app.runs.ablations.unused((app.settings.DEFAULTS | flags)["method"]):
             flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
-        settings.variant_of(flags)  # refuses views that clash
+        app.settings.variant_of(flags)  # refuses views that clash
         planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]
     return planned
 
 
 def check(recipe: Recipe, typed: Flags) -> None:
-    if processes.WORLD_SIZE > 1:
-        raise UserError("A recipe is one process. Give torchrun the commands that --list prints.")
+    if app.machine.processes.WORLD_SIZE > 1:
+        raise app.console.UserError(
+            "A recipe is one process. Give torchrun the commands that --list prints."
+        )
     if recipe.seeds is None and typed["seeds"]:
-        raise UserError("This recipe looks at one seed. Leave out --seeds; --seed chooses which.")
+        raise app.console.UserError(
+            "This recipe looks at one seed. Leave out --seeds; --seed chooses which."
+        )
     if recipe.seeds is not None and typed["trained"]:
         able = ", ".join(name for name, other in RECIPES.items() if other.seeds is None)
-        raise UserError(f"This recipe trains its own models. --trained goes with {able}.")
+        raise app.console.UserError(
+            f"This recipe trains its own models. --trained goes with {able}."
+        )
     if typed["trained"] and typed["list"]:
-        raise UserError("With --trained nothing is trained. Leave out --list.")
+        raise app.console.UserError("With --trained nothing is trained. Leave out --list.")
     if recipe.plots and not typed["list"]:
         check_matplotlib()
 
 
 def check_matplotlib() -> None:
     if not find_spec("matplotlib"):
-        raise UserError("This draws with matplotlib. Run: pip install matplotlib")
+        raise app.console.UserError("This draws with matplotlib. Run: pip install matplotlib")
 
 
 def title(common: Flags, trained: list[str]) -> str:
     dataset = common.get("dataset", "the paper's data")
     if dataset == "demo":
         return "The demo: synthetic text, which says nothing about real summaries"
-    model = "" if trained or "dataset" not in common else common.get("model", paper.BART)
-    return one_line(" on ".join(Path(name).name for name in (model, dataset) if name))
+    model = (
+        "" if trained or "dataset" not in common else common.get("model", app.scoring.paper.BART)
+    )
+    return app.console.one_line(" on ".join(Path(name).name for name in (model, dataset) if name))
 
 
 def folder_for(name: str, common: Flags, seeds: int, trained: list[str]) -> Path:
-    chosen = sorted((key, value) for key, value in common.items() if key not in settings.MACHINE)
-    return storage.hashed_folder(name, [chosen, seeds, trained])
+    chosen = sorted(
+        (key, value) for key, value in common.items() if key not in app.settings.MACHINE
+    )
+    return app.storage.hashed_folder(name, [chosen, seeds, trained])
 
 
 def experiment(typed: Flags) -> None:
@@ -143,11 +155,11 @@ def experiment(typed: Flags) -> None:
         ]
         return print(*map(command_line, runs), sep="\n")
     for model in trained:
-        models.configuration(model)
+        app.runs.models.configuration(model)
     results.check_writable()
 
     baselines = {label: other for label, other in recipe.baselines.items() if label in planned}
-    lab = Lab(common, baselines, models={one_line(model): model for model in trained})
+    lab = Lab(common, baselines, models={app.console.one_line(model): model for model in trained})
     for row in list(planned.values())[:1]:
         lab.rows(**row[0])  # a split that cannot be scored is found before any training
     numbers: Numbers = {
@@ -165,9 +177,11 @@ def experiment(typed: Flags) -> None:
 
 def draw_curves(typed: Flags) -> None:
     check_matplotlib()
-    found = {one_line(run): curves.read(Path(run).expanduser()) for run in typed["runs"]}
-    folder = Path(typed["out"] or storage.hashed_folder("curves", typed["runs"])).expanduser()
-    with storage.staged(folder) as stage:
+    found = {
+        app.console.one_line(run): curves.read(Path(run).expanduser()) for run in typed["runs"]
+    }
+    folder = Path(typed["out"] or app.storage.hashed_folder("curves", typed["runs"])).expanduser()
+    with app.storage.staged(folder) as stage:
         plots.save(plots.curves, {"title": "", "curves": found}, stage)
     print(folder / "curves.png")
 
@@ -175,8 +189,8 @@ def draw_curves(typed: Flags) -> None:
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] != ["curves"]:
-        return cli.execute(experiment, cli.understood(parser(), argv))
-    reader = cli.Parser(prog="python -m experiments curves", description=CURVES)
+        return app.cli.execute(experiment, app.cli.understood(parser(), argv))
+    reader = app.cli.Parser(prog="python -m experiments curves", description=CURVES)
     reader.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, finished or not")
     reader.add_argument("--out", help="the folder for curves.png (default: one under runs/)")
-    cli.execute(draw_curves, cli.understood(reader, argv[1:]))
+    app.cli.execute(draw_curves, app.cli.understood(reader, argv[1:]))

@@ -5,7 +5,7 @@ from math import ceil
 from pathlib import Path
 from statistics import fmean
 
-from .core import UserError, storage
+from . import app
 from .runner import Numbers
 
 FIGURES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "Validation loss"}
@@ -16,8 +16,10 @@ def read(folder: Path) -> Numbers:
     """For each figure, its steps and its values."""
     path = folder if folder.is_file() else folder / "log.jsonl"
     if not path.exists():
-        raise UserError(f"{folder} has no log.jsonl. Name the folder of a training run.")
-    with storage.reading(path, remedy="Restore it from a copy"):
+        raise app.console.UserError(
+            f"{folder} has no log.jsonl. Name the folder of a training run."
+        )
+    with app.storage.reading(path, remedy="Restore it from a copy"):
         *whole, _ = path.read_bytes().split(b"\n")  # the last line may be half written
         lines, curves = list(map(json.loads, whole)), {}
         for name in FIGURES:
@@ -26,5 +28,5 @@ def read(folder: Path) -> Numbers:
             stretches = [points[start : start + size] for start in range(0, len(points), size)]
             curves[name] = [[round(fmean(x[i] for x in s), 4) for s in stretches] for i in (0, 1)]
     if not lines:
-        raise UserError(f"{path} has no update yet. Wait for the first.")
+        raise app.console.UserError(f"{path} has no update yet. Wait for the first.")
     return curves

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .core import Transformer, data
+from . import data, model
 from .tokenwise import by_example
 
 # Where a wrong word comes from, and the share of the prefix that is wrong.
@@ -27,7 +27,7 @@ def draw_wrong(words: Tensor, weights: Tensor, true: Tensor, uniform: Tensor) ->
 
 @torch.inference_mode()
 def measure(
-    model: Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
+    model: model.Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
 ) -> list[np.ndarray]:
     """For each example, whether each token of its summary is predicted: (T, CONDITIONS).
 

@@ -2,7 +2,7 @@
 
     python -m experiments.demo [--seed N]
 
-The corpus is synthetic: local news made from templates (app/demo.py).
+The corpus is synthetic: local news made from templates (app/files/demo.py).
 """
 
 import textwrap
@@ -12,8 +12,7 @@ from statistics import fmean
 
 import torch
 
-from . import damage
-from .core import Summarizer, cli, corpus, data, demo, rteafor, scores
+from . import app, beam, damage, data, rteafor
 from .tables import aligned
 
 METHODS = {
@@ -28,28 +27,34 @@ def say(paragraph: str) -> None:
     print("\n" + textwrap.fill(paragraph, 100), flush=True)
 
 
-def batcher(summarizer: Summarizer) -> data.Batcher:
+def batcher(summarizer: beam.Summarizer) -> data.Batcher:
     return data.Batcher(summarizer.tokenizer, summarizer.model.config.start_id, 64, 32, 2048)
 
 
-def batch_of(summarizer: Summarizer, pair: Pair) -> data.Batch:
+def batch_of(summarizer: beam.Summarizer, pair: Pair) -> data.Batch:
     return batcher(summarizer).collate([batcher(summarizer).example(*pair)], 1)
 
 
-def words(summarizer: Summarizer, ids: list[int]) -> str:
+def words(summarizer: beam.Summarizer, ids: list[int]) -> str:
     tokenizer = summarizer.tokenizer
     spelled = {tokenizer.mask_id: "<mask>", tokenizer.eos_id: "</s>"}
     return " ".join(spelled.get(i) or tokenizer.decode([i]) or "?" for i in ids)
 
 
-def train(summarizer: Summarizer, pairs: list[Pair], method: str, seed: int) -> float:
+def train(summarizer: beam.Summarizer, pairs: list[Pair], method: str, seed: int) -> float:
     """What `finetune` does, with a line of figures every 100 updates. Returns the seconds."""
-    settings = {"method": method, "seed": seed, "steps": demo.STEPS, "lr": demo.LR, **demo.LENGTHS}
+    settings = {
+        "method": method,
+        "seed": seed,
+        "steps": app.files.demo.STEPS,
+        "lr": app.files.demo.LR,
+        **app.files.demo.LENGTHS,
+    }
     recipe = rteafor.make_recipe(summarizer.model.config, None, **settings)
     start, log = time.perf_counter(), []
     for update, figures in rteafor.Trainer(summarizer, recipe, "cpu", "fp32").updates(pairs):
         log.append(figures)
-        if update.step % (demo.STEPS // 5) == 0:
+        if update.step % (app.files.demo.STEPS // 5) == 0:
             nll, kl = (fmean(line[name] for line in log[-20:]) for name in ("nll", "kl"))
             print(
                 (f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    ").rjust(15),
@@ -61,7 +66,7 @@ def train(summarizer: Summarizer, pairs: list[Pair], method: str, seed: int) -> 
 
 
 @torch.no_grad()
-def predictions(summarizer: Summarizer, batch: data.Batch, masked: torch.Tensor) -> list[str]:
+def predictions(summarizer: beam.Summarizer, batch: data.Batch, masked: torch.Tensor) -> list[str]:
     """The likeliest words after the true and after the masked prefix, and their symmetric KL."""
     views = torch.stack([batch.prefix[:, : masked.size(1)], masked], dim=1)
     p, q = summarizer.model.eval()(batch.source, batch.source_mask, views)[0, :, -1].softmax(-1)
@@ -72,7 +77,7 @@ def predictions(summarizer: Summarizer, batch: data.Batch, masked: torch.Tensor)
 
 
 @torch.no_grad()
-def go_on(summarizer: Summarizer, batch: data.Batch, prefix: list[int]) -> str:
+def go_on(summarizer: beam.Summarizer, batch: data.Batch, prefix: list[int]) -> str:
     """The likeliest word, again and again, to the end of the summary."""
     ids = list(prefix)
     while ids[-1] != summarizer.tokenizer.eos_id and len(ids) < 32:
@@ -81,7 +86,7 @@ def go_on(summarizer: Summarizer, batch: data.Batch, prefix: list[int]) -> str:
     return summarizer.tokenizer.decode(ids[len(prefix) :])
 
 
-def after_a_wrong_word(models: dict[str, Summarizer], pairs: list[Pair]) -> None:
+def after_a_wrong_word(models: dict[str, beam.Summarizer], pairs: list[Pair]) -> None:
     baseline, ours = models["teacher forcing"], models["R-TeaFor"]
     for pair, other in zip(pairs, pairs[1:], strict=False):
         batch = batch_of(ours, pair)
@@ -96,20 +101,20 @@ def after_a_wrong_word(models: dict[str, Summarizer], pairs: list[Pair]) -> None
     print("  There is none: they always go on alike.")
 
 
-def marks(summarizer: Summarizer, pairs: list[Pair]) -> list[str]:
+def marks(summarizer: beam.Summarizer, pairs: list[Pair]) -> list[str]:
     """ROUGE-1, and the percentage of next words that are right after 0, 10 and 30% wrong ones."""
     documents, references = [x for x, _ in pairs], [[summary] for _, summary in pairs]
     summaries = summarizer.summarize(documents, device="cpu", precision="fp32", decode_batch=50)
     examples = [batcher(summarizer).example(*pair) for pair in pairs]
     measured = damage.measure(summarizer.model.eval(), batcher(summarizer), examples)
     right = damage.percentages(measured).mean(0)[:3]
-    return [f"{x:.1f}" for x in (scores.rouge(summaries, references)["rouge1"], *right)]
+    return [f"{x:.1f}" for x in (app.scoring.scores.rouge(summaries, references)["rouge1"], *right)]
 
 
 def tell(seed: int) -> None:
-    splits = demo.corpus()
-    pairs, test = (list(corpus.Pairs(splits[name])) for name in ("train", "test"))
-    untrained = demo.untrained(splits["train"], seed)
+    splits = app.files.demo.corpus()
+    pairs, test = (list(app.files.corpus.Pairs(splits[name])) for name in ("train", "test"))
+    untrained = app.files.demo.untrained(splits["train"], seed)
 
     say(
         "1. A summarizer learns each next word from the true words before it (teacher forcing), "
@@ -129,7 +134,7 @@ def tell(seed: int) -> None:
         "predictions lie apart, so it asks them to agree. Teacher forcing has one view. Masking "
         "alone has both, but its KL is only logged, not trained on."
     )
-    steps = range(demo.STEPS // 5, demo.STEPS + 1, demo.STEPS // 5)
+    steps = range(app.files.demo.STEPS // 5, app.files.demo.STEPS + 1, app.files.demo.STEPS // 5)
     print("  NLL, KL at update   " + "".join(f"{step:>15}" for step in steps))
     models, seconds = {name: deepcopy(untrained) for name in METHODS}, {}
     for name, method in METHODS.items():
@@ -169,9 +174,11 @@ def tell(seed: int) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = cli.Parser(prog="python -m experiments.demo", description=__doc__.partition("\n")[0])
-    parser.add_argument("--seed", type=cli.reader("seed"), default=0)
-    cli.execute(lambda typed: tell(typed["seed"]), vars(parser.parse_args(argv)))
+    parser = app.cli.Parser(
+        prog="python -m experiments.demo", description=__doc__.partition("\n")[0]
+    )
+    parser.add_argument("--seed", type=app.cli.reader("seed"), default=0)
+    app.cli.execute(lambda typed: tell(typed["seed"]), vars(parser.parse_args(argv)))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .core import Transformer, data
+from . import data, model
 from .tokenwise import by_example
 
 ACCURACIES = ["true", "own"]  # whether the next token is right, after either prefix
@@ -18,7 +18,7 @@ SIMILARITIES = ["distributions", "outputs"]  # cosines between what follows the 
 
 
 @torch.inference_mode()
-def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
+def follow(model: model.Transformer, batch: data.Batch, given: int) -> Tensor:
     """Those four (B, T, 4) at each step. The first `given` tokens are forced on both rows.
 
     Row 0 of each document is fed the reference, and row 1 its own likeliest token.
@@ -41,7 +41,7 @@ def follow(model: Transformer, batch: data.Batch, given: int) -> Tensor:
 
 
 def measure(
-    model: Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
+    model: model.Transformer, batcher: data.Batcher, examples: list[data.Example], size: int = 8
 ) -> list[np.ndarray]:
     """For each example, the four (T, 4) at every token of its summary, without BART's <s>."""
     given, device = len(batcher.tokenizer.bos), model.head.weight.device

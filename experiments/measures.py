@@ -7,13 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
+from . import app, beam
 from . import damage as damage_of
-from .core import (
-    Run,
-    Summarizer,
-    comparison,
-    readers,
-)
 from .curves import read as read_curves
 from .exposure import ACCURACIES, SIMILARITIES, measure
 from .runner import Flags, Lab, Numbers
@@ -23,14 +18,14 @@ BEAMS = [1, 2, 3, 5, 7, 10]
 ALIKE = 0.75  # the similarity above which the paper counts two predictions as consistent
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
 # For each row and seed: the run that trained a model, and the run that decoded with it.
-Scored = dict[str, list[tuple[Run, Run]]]
+Scored = dict[str, list[tuple[app.runs.folder.Run, app.runs.folder.Run]]]
 
 
-def predictions(run: Run) -> list[readers.Prediction]:
+def predictions(run: app.runs.folder.Run) -> list[app.files.readers.Prediction]:
     return run.results()[0]
 
 
-def mean_scores(runs: list[Run]) -> dict[str, float]:
+def mean_scores(runs: list[app.runs.folder.Run]) -> dict[str, float]:
     metrics = [run.results()[1] for run in runs]
     return {name: fmean(run[name] for run in metrics) for name in metrics[0]}
 
@@ -50,7 +45,7 @@ def own_scores(lab: Lab) -> Scored:
 def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False) -> Numbers:
     """Each row's ROUGE, and its difference from its baseline."""
 
-    def facts(training: Run, decoding: Run) -> Numbers:
+    def facts(training: app.runs.folder.Run, decoding: app.runs.folder.Run) -> Numbers:
         is_last = Path(decoding.settings["model"]) == training.folder / "last"
         weights = training.read_log()[-1] if is_last else training.best()
         return {
@@ -62,7 +57,9 @@ def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False
         }
 
     by_row = {
-        label: np.stack([comparison.paired_scores(predictions(run)) for _, run in scored[label]])
+        label: np.stack(
+            [app.scoring.comparison.paired_scores(predictions(run)) for _, run in scored[label]]
+        )
         for label in dict.fromkeys([*baselines.values(), *baselines])
     }
     numbers: Numbers = {"rows": {}, "differences": {}}
@@ -70,14 +67,14 @@ def compared(scored: Scored, baselines: dict[str, str], by_article: bool = False
         mean = mean_scores([decoding for _, decoding in seeds])
         numbers["rows"][label] = {"mean": mean, "runs": [facts(*seed) for seed in seeds]}
     for label, baseline in baselines.items():
-        found = comparison.intervals(by_row[label] - by_row[baseline])
+        found = app.scoring.comparison.intervals(by_row[label] - by_row[baseline])
         entry = {"baseline": baseline, "seeds": len(scored[label]), "intervals": found}
         numbers["differences"][label] = entry
     if by_article:  # by id, and with no text
-        rows = comparison.by_id(predictions(scored[label][0][1]))
+        rows = app.scoring.comparison.by_id(predictions(scored[label][0][1]))
         numbers["articles"] = [
             {"id": id} | {label: found[:, n].round(3).tolist() for label, found in by_row.items()}
-            for n, id in enumerate(row.id for row in rows if comparison.references(row))
+            for n, id in enumerate(row.id for row in rows if app.scoring.comparison.references(row))
         ]
     return numbers
 
@@ -87,7 +84,7 @@ def damaged(
 ) -> Numbers:
     """Each row's accuracy after damaged prefixes, and its difference from its baseline."""
 
-    def percentages(run: Run) -> np.ndarray:
+    def percentages(run: app.runs.folder.Run) -> np.ndarray:
         name = str(run.folder) if run.command == "train" else run.settings["model"]
         return damage_of.percentages(
             Subject(lab, name).measured("damage", damage_of.measure, limit)
@@ -96,7 +93,7 @@ def damaged(
     found = {label: np.stack([percentages(run) for _, run in x]) for label, x in scored.items()}
     numbers = {label: {"seeds": x.mean(1).round(3).tolist()} for label, x in found.items()}
     for label, baseline in baselines.items():
-        bounds = comparison.bounds(found[label] - found[baseline]).T.round(3).tolist()
+        bounds = app.scoring.comparison.bounds(found[label] - found[baseline]).T.round(3).tolist()
         numbers[label] |= {"baseline": baseline, "bounds": bounds}
     return {"damage": numbers}
 
@@ -122,7 +119,7 @@ def samples(lab: Lab) -> Numbers:
 def beams(lab: Lab) -> Numbers:
     rows = lab.rows()
 
-    def at(size: int, runs: list[Run]) -> dict[str, float]:
+    def at(size: int, runs: list[app.runs.folder.Run]) -> dict[str, float]:
         return mean_scores([lab.evaluate(str(run.folder), rows, beam_size=size) for run in runs])
 
     return {
@@ -132,7 +129,7 @@ def beams(lab: Lab) -> Numbers:
     }
 
 
-def length_grid(summarizer: Summarizer) -> list[Flags]:
+def length_grid(summarizer: beam.Summarizer) -> list[Flags]:
     """Around the settings in force, which come first so that they win a tie."""
     search, room = summarizer.search, summarizer.model.config.max_positions
     longest = search.max_len
@@ -170,8 +167,8 @@ def exposure(lab: Lab) -> Numbers:
         found[label] = {"means": means.mean(0).tolist(), **by_step(right), **histograms(alike)}
         if first is None:
             first = means
-        elif len(rows) >= comparison.FEW_ROWS:
-            found[label]["bounds"] = comparison.bounds((means - first)[None]).T.tolist()
+        elif len(rows) >= app.scoring.comparison.FEW_ROWS:
+            found[label]["bounds"] = app.scoring.comparison.bounds((means - first)[None]).T.tolist()
     return {"exposure": found}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .core import scores
+from . import app
 from .curves import FIGURES
 from .damage import LABELS
 from .measures import ALIKE, EDGES
@@ -63,7 +63,9 @@ def triangles(figure: Figure, numbers: Numbers, what: str) -> None:
         axes.set_xticks(range(len(values)), values)
         axes.set_yticks(range(len(values)), values)
         axes.set(
-            title=scores.NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}"
+            title=app.scoring.scores.NAMES[name],
+            xlabel=f"first view's {what}",
+            ylabel=f"second view's {what}",
         )
 
 
@@ -103,7 +105,7 @@ def figure5(figure: Figure, numbers: Numbers) -> None:
         for row, style in styled(numbers["beams"]):
             sizes = list(map(int, row))
             axes.plot(sizes, [found[name] for found in row.values()], marker=".", **style)
-            axes.set(title=scores.NAMES[name], xlabel="beam size", xticks=sizes)
+            axes.set(title=app.scoring.scores.NAMES[name], xlabel="beam size", xticks=sizes)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
 
 
@@ -134,7 +136,7 @@ def study(figure: Figure, numbers: Numbers) -> None:
     left.set_xticks(range(len(LABELS)), LABELS)
     left.set(title="Next word right", xlabel="wrong words in the prefix")
     left.set(ylabel="R-TeaFor minus teacher forcing, in points\n(95% intervals)")
-    right.set_xticks(range(len(SCORES)), [scores.NAMES[name] for name in SCORES])
+    right.set_xticks(range(len(SCORES)), [app.scoring.scores.NAMES[name] for name in SCORES])
     right.set(title="Summaries")
     for axes in left, right:
         axes.axhline(0, color="#888888", linewidth=1)

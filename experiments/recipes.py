@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, product
 
-from . import measures, plots, study
-from .core import paper, rteafor
+from . import app, measures, plots, rteafor, study
 from .plots import Plot
 from .runner import Flags, Lab, Numbers
 
@@ -87,15 +86,17 @@ RECIPES = {
         scale="",
         runs={
             in_table_1(*row): "--dataset {} --model {} --method {}".format(*row)
-            for row in paper.TABLE_1
+            for row in app.scoring.paper.TABLE_1
         },
         demo_runs=TWO,
         baselines={RTEAFOR: TEACHER}
         | {
             in_table_1(*pair, "rteafor"): in_table_1(*pair, "teacher-forcing")
-            for pair in product(["cnndm", "xsum"], [paper.BART, paper.PEGASUS])
+            for pair in product(
+                ["cnndm", "xsum"], [app.scoring.paper.BART, app.scoring.paper.PEGASUS]
+            )
         },
-        published={in_table_1(*row): scores for row, scores in paper.TABLE_1.items()},
+        published={in_table_1(*row): scores for row, scores in app.scoring.paper.TABLE_1.items()},
         measures=[measures.rouge],
     ),
     "table2": Recipe(

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from . import plots, tables
-from .core import UserError, one_line, storage
+from . import app, plots, tables
 from .recipes import RECIPES
 from .runner import Numbers
 
@@ -19,12 +18,16 @@ class Results:
 
     def read(self) -> Numbers:
         if not self.numbers.exists():
-            raise UserError(f"There is no {self.numbers}. Run the recipe without --redraw.")
-        with storage.reading(self.numbers, remedy="Move it away, or name another --out"):
+            raise app.console.UserError(
+                f"There is no {self.numbers}. Run the recipe without --redraw."
+            )
+        with app.storage.reading(self.numbers, remedy="Move it away, or name another --out"):
             numbers = json.loads(self.numbers.read_bytes())
-            storage.check_version(numbers, self.numbers, FORMAT_VERSION)
+            app.storage.check_version(numbers, self.numbers, FORMAT_VERSION)
             if (other := numbers["recipe"]) != self.name:
-                raise UserError(f"{self.folder} holds the results of {other}. Name another --out.")
+                raise app.console.UserError(
+                    f"{self.folder} holds the results of {other}. Name another --out."
+                )
         return numbers
 
     def check_writable(self) -> None:
@@ -32,13 +35,15 @@ class Results:
         if self.numbers.exists():
             self.read()
         elif taken := [f for f in (*self.drawn, "scores.jsonl") if (self.folder / f).exists()]:
-            raise UserError(f"{self.folder} has a {taken[0]} already. Name another --out.")
-        with storage.staged(self.folder):
+            raise app.console.UserError(
+                f"{self.folder} has a {taken[0]} already. Name another --out."
+            )
+        with app.storage.staged(self.folder):
             pass
 
     def save(self, numbers: Numbers) -> None:
         numbers = {"format_version": FORMAT_VERSION, "recipe": self.name, **numbers}
-        with storage.staged(self.folder) as stage:
+        with app.storage.staged(self.folder) as stage:
             if articles := numbers.pop("articles", None):
                 lines = [json.dumps(line, separators=(",", ":")) + "\n" for line in articles]
                 (stage / "scores.jsonl").write_text("".join(lines))
@@ -46,15 +51,15 @@ class Results:
 
     def show(self) -> None:
         numbers = self.read()
-        with storage.reading(self.numbers, remedy="Run the recipe again, without --redraw"):
+        with app.storage.reading(self.numbers, remedy="Run the recipe again, without --redraw"):
             lines = (
                 f"{self.name}: {self.recipe.about}",
                 numbers["title"],
-                one_line(numbers["flags"]),
+                app.console.one_line(numbers["flags"]),
             )
             report = "\n\n".join(["\n".join(filter(None, lines)), *tables.report(numbers)])
         drawn = [plot for plot in self.recipe.plots if plots.NEEDS[plot] in numbers]
-        with storage.staged(self.folder) as stage:
+        with app.storage.staged(self.folder) as stage:
             (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
             for plot in drawn:
                 plots.save(plot, numbers, stage)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .core import OtherRun, Run, UserError, corpus, jobs, note, readers, settings, spelled
+from . import app
 
 Flags = dict[str, Any]  # as the command line's parser gives them
 Numbers = dict[str, Any]  # what goes into results.json
@@ -18,7 +18,11 @@ Numbers = dict[str, Any]  # what goes into results.json
 def spelled_out(flags: Flags) -> str:
     words = []
     for name, value in flags.items():
-        words += [spelled(name)] if value is True else [spelled(name), str(value)]
+        words += (
+            [app.console.spelled(name)]
+            if value is True
+            else [app.console.spelled(name), str(value)]
+        )
     return shlex.join(words)
 
 
@@ -32,28 +36,32 @@ class Lab:
 
     flags: Flags  # those common to all runs
     baselines: dict[str, str]
-    runs: dict[str, list[Run]] = field(default_factory=dict)  # for each row, a run for each seed
+    runs: dict[str, list[app.runs.folder.Run]] = field(
+        default_factory=dict
+    )  # for each row, a run for each seed
     models: dict[str, str] = field(default_factory=dict)  # each row's first, or those of --trained
     commands: list[str] = field(default_factory=list)  # of the training runs
     caveats: list[str] = field(default_factory=list)  # of runs that other code made
 
-    def make(self, job: Callable[..., Run | None], *arguments: Any) -> Run:
+    def make(
+        self, job: Callable[..., app.runs.folder.Run | None], *arguments: Any
+    ) -> app.runs.folder.Run:
         gc.collect()
         torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
         try:
             run = job(*arguments)
-        except OtherRun as error:  # a recipe's --out does not move its runs
+        except app.runs.folder.OtherRun as error:  # a recipe's --out does not move its runs
             remedy = "Undo the change, or give the changed data or model a new name."
-            raise UserError(f"{error.cause} {remedy}") from error
+            raise app.console.UserError(f"{error.cause} {remedy}") from error
         assert run is not None  # there is one process
         if run.caveat():
             self.caveats.append(str(run.folder))
         return run
 
-    def train_one(self, flags: Flags) -> Run:
+    def train_one(self, flags: Flags) -> app.runs.folder.Run:
         self.commands.append(command_line(flags))
-        note(f"\nRun {len(self.commands)}: {self.commands[-1]}")
-        return self.make(jobs.train, flags)
+        app.console.note(f"\nRun {len(self.commands)}: {self.commands[-1]}")
+        return self.make(app.runs.jobs.train, flags)
 
     def train(self, plan: dict[str, list[Flags]]) -> Numbers:
         for label, seeds in plan.items():
@@ -62,24 +70,28 @@ class Lab:
         return {}
 
     def for_search(self, model: str, **changes: Any) -> Flags:
-        names = settings.NAMES["evaluate"]
+        names = app.settings.NAMES["evaluate"]
         return {k: v for k, v in self.flags.items() if k in names} | changes | {"model": model}
 
-    def rows(self, **changes: Any) -> list[readers.Row]:
+    def rows(self, **changes: Any) -> list[app.files.readers.Row]:
         """One file is cut as `train` cuts it, so no model is measured on what it has learned."""
-        s = settings.options_of(self.flags | changes)
+        s = app.settings.options_of(self.flags | changes)
         path = Path(s.dataset).expanduser()
         wanted = (
-            corpus.SPLITS if path.exists() and not corpus.is_folder_of_splits(path) else [s.split]
+            app.files.corpus.SPLITS
+            if path.exists() and not app.files.corpus.is_folder_of_splits(path)
+            else [s.split]
         )
-        rows = corpus.load(s, wanted)[s.split][: s.limit]
-        if sum(map(corpus.is_complete, rows)) < 2:
-            raise UserError(
+        rows = app.files.corpus.load(s, wanted)[s.split][: s.limit]
+        if sum(map(app.files.corpus.is_complete, rows)) < 2:
+            raise app.console.UserError(
                 f"An experiment needs two {s.split} rows or more with a document and a summary. "
                 "Add them, or change --split or --limit."
             )
         return rows
 
-    def evaluate(self, model: str, rows: list[readers.Row], **changes: Any) -> Run:
-        note(f"\nDecoding {model} {spelled_out(changes)}")
-        return self.make(jobs.evaluate, self.for_search(model, **changes), rows)
+    def evaluate(
+        self, model: str, rows: list[app.files.readers.Row], **changes: Any
+    ) -> app.runs.folder.Run:
+        app.console.note(f"\nDecoding {model} {spelled_out(changes)}")
+        return self.make(app.runs.jobs.evaluate, self.for_search(model, **changes), rows)

@@ -3,7 +3,7 @@
 Its training runs never decode a test row, so nothing is chosen by a test score.
 """
 
-from .core import Run
+from . import app
 from .measures import compared, damaged
 from .runner import Flags, Lab, Numbers
 
@@ -19,7 +19,7 @@ def candidates(flags: Flags) -> list[Flags]:
     ]
 
 
-def lowest_loss(run: Run) -> float:
+def lowest_loss(run: app.runs.folder.Run) -> float:
     return run.best()["validation_loss"]
 
 

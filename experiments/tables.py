@@ -5,13 +5,13 @@ from statistics import fmean
 
 import numpy as np
 
-from .core import comparison, one_line, scores
+from . import app
 from .damage import LABELS
 from .exposure import SIMILARITIES
 from .measures import ALIKE
 from .runner import Numbers, spelled_out
 
-NAMES = scores.NAMES
+NAMES = app.scoring.scores.NAMES
 
 
 def aligned(rows: list[list[str]]) -> str:
@@ -34,7 +34,7 @@ def rouge(numbers: Numbers) -> str:
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
         cells = *four(row["mean"]), f"{loss:.4f}", f"{words:.1f}", paper
         table.append([label, str(len(row["runs"])), *cells])
-        for best in list(scores.labelled(label, row["mean"]).values())[1:]:
+        for best in list(app.scoring.scores.labelled(label, row["mean"]).values())[1:]:
             table.append(["  best reference", "", *four(best), "", "", ""])
     return aligned(table)
 
@@ -48,15 +48,15 @@ def differences(numbers: Numbers) -> str:
             chance = "one seed: the interval leaves out the variation between seeds"
             names = [f"this run of {name}" for name in names]
         parts.append(
-            f"{label} minus {baseline} ({chance}):\n{comparison.table(found)}\n"
-            + comparison.verdict(found, *names)
+            f"{label} minus {baseline} ({chance}):\n{app.scoring.comparison.table(found)}\n"
+            + app.scoring.comparison.verdict(found, *names)
         )
     return "\n\n".join(parts)
 
 
 def samples(numbers: Numbers) -> str:
     def wrapped(label: str, text: str) -> str:
-        lines = textwrap.wrap(one_line(text, 400), 100 - 17)
+        lines = textwrap.wrap(app.console.one_line(text, 400), 100 - 17)
         return f"{label}:".ljust(17) + ("\n" + " " * 17).join(lines)
 
     return "\n\n".join(

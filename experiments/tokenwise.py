@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .core import data
+from . import data
 
 
 def by_example(

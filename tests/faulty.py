@@ -14,7 +14,8 @@ import torch
 
 import model
 import rteafor
-from app import cli, decoding
+from app import cli
+from app.runs import decoding
 
 MOMENTS = {
     "update": (rteafor, "learning_rate"),

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app import models
+from app.runs import models
 from beam import Search, beam_search, block_repeats
 
 START, EOS = 0, 1

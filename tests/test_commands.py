@@ -13,7 +13,9 @@ import torch
 from safetensors.torch import load_file
 
 import rteafor
-from app import cli, models, paper
+from app import cli
+from app.runs import models
+from app.scoring import paper
 from app.settings import search_of
 from beam import Search
 

@@ -8,8 +8,8 @@ import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.comparison import bounds, intervals, verdict
-from app.scores import NAMES
+from app.scoring.comparison import bounds, intervals, verdict
+from app.scoring.scores import NAMES
 
 TRIALS = 1000  # each is a column, as if it were one more score
 

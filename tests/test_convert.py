@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
-from app import cli, models
+from app import cli
+from app.runs import models
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 import tiny
 
-from app import corpus
 from app.console import UserError
+from app.files import corpus
 from app.settings import Options
 from experiments import cli as experiments
 

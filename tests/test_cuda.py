@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 import experiments.cli
 import rteafor
-from app import models
+from app.runs import models
 from beam import Search, beam_search
 from bench import gpu
 

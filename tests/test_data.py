@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import data
-from app import models
+from app.runs import models
 from rteafor import rteafor_loss
 
 

@@ -13,7 +13,10 @@ import tiny
 import torch
 import torch.nn.functional as F
 
-from app import cli, demo, jobs, models, paper
+from app import cli
+from app.files import demo
+from app.runs import jobs, models
+from app.scoring import paper
 from experiments import curves, damage, exposure, measures, study
 from experiments.cli import main
 from experiments.recipes import RECIPES

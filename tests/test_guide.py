@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import data
-from app import models
+from app.runs import models
 from beam import block_repeats
 from rteafor import rteafor_loss
 

@@ -10,8 +10,10 @@ import torch
 
 import data
 import rteafor
-from app import corpus, hardware, models, sizing
 from app.console import UserError, is_out_of_memory
+from app.files import corpus
+from app.machine import hardware, sizing
+from app.runs import models
 from app.settings import Options, pick
 from beam import Search
 from bench.workload import RANDOM

@@ -8,7 +8,7 @@ import pages
 import pytest
 import tiny
 
-from app import demo
+from app.files import demo
 from experiments import demo as story
 
 TOUR = json.loads(pages.read("docs/tour.ipynb"))["cells"]
@@ -51,7 +51,7 @@ def test_the_page_on_changing_the_method(checkout):
     function, row = pages.blocks("docs/change-the-method.md", "python")
     table = "METHODS: dict[str, Method] = {\n"
     checkout.edit("rteafor.py", table, f"{function}\n\n{table}{row}")
-    checkout.edit("app/demo.py", '"train": 4000', '"train": 100')
+    checkout.edit("app/files/demo.py", '"train": 4000', '"train": 100')
     [lines] = pages.blocks("docs/change-the-method.md", "sh")
     train, compare = (line.split()[1:] for line in lines.splitlines())
     brief = ["--steps", "4", "--limit", "4", "--max-len", "6"]

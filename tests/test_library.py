@@ -10,7 +10,7 @@ import tiny
 import torch
 
 import rteafor
-from app import identity
+from app.runs import identity
 
 pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
 PAIRS = tiny.pairs(10)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rteafor
-from app import models
+from app.runs import models
 from rteafor import mask_tokens, rteafor_loss
 
 seeds = st.integers(0, 2**32 - 1)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import model as model_file
-from app import models
+from app.runs import models
 from beam import for_search
 from model import DTYPES, Memory, attend, dropout, sinusoids
 

@@ -79,15 +79,37 @@ def imports(path):
     return {name.partition(".")[0] for name in names}
 
 
-def test_imports_run_one_way():
+def imported_files(path):
+    """The files of its own package that a file imports."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for module in base, *(base / alias.name for alias in node.names):
+                if module.with_suffix(".py").exists():
+                    yield module.with_suffix(".py")
+
+
+def test_the_five_files_import_one_way():
     order = ["model", "data", "beam", "convert_weights", "rteafor"]
     for place, name in enumerate(order):
         assert not imports(tiny.ROOT / f"{name}.py") & {*order[place:], "experiments"}
-    for package in "app", "experiments":
-        files = {path.stem: imports(path) for path in (tiny.ROOT / package).glob("*.py")}
-        del files["core"]  # it imports from the layer below, whose names may recur here
-        ordered = list(graphlib.TopologicalSorter(files).static_order())  # a circle raises
-        assert files.keys() <= set(ordered)
+
+
+@pytest.mark.parametrize("package", ["app", "experiments"])
+def test_no_imports_run_in_a_circle(package):
+    graph = {path: set(imported_files(path)) for path in (tiny.ROOT / package).rglob("*.py")}
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_a_room_of_app_imports_only_from_those_before_it():
+    rooms = ["files", "machine", "scoring", "runs", "commands.py", "cli.py"]
+
+    def level(path):
+        return max((rooms.index(part) for part in path.parts[-2:] if part in rooms), default=-1)
+
+    for path in (tiny.ROOT / "app").rglob("*.py"):
+        assert [other.name for other in imported_files(path) if level(other) > level(path)] == []
 
 
 LIBRARY = """

@@ -13,7 +13,8 @@ import tiny
 import torch
 
 import rteafor
-from app import models, processes
+from app.machine import processes
+from app.runs import models
 
 # With beta 1 no mask depends on the cut. The variant calls the encoder and the decoder twice.
 METHODS = [{"beta": 1}, {"beta": 1, "augment": "model", "encoder_passes": 2}]

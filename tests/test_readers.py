@@ -11,9 +11,9 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app import readers, text
-from app.columns import Columns
 from app.console import UserError
+from app.files import readers, text
+from app.files.columns import Columns
 
 CLEAN = [("007", "Rain, then sun; all day.", "null"), ("1.50", "NA", "2020-01-01")]
 

@@ -9,7 +9,8 @@ import transformers
 from safetensors.torch import load_file
 
 import data
-from app import cli, models
+from app import cli
+from app.runs import models
 from convert_weights import config_from_hf, search_from_hf
 
 BASE, CNN = "facebook/bart-base", "facebook/bart-large-cnn"

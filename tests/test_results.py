@@ -9,8 +9,8 @@ import pages
 import pytest
 import tiny
 
-from app import comparison
-from app.scores import NAMES
+from app.scoring import comparison
+from app.scoring.scores import NAMES
 from experiments.cli import main
 from experiments.damage import LABELS
 

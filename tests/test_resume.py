@@ -15,7 +15,8 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 import rteafor
-from app import cli, models
+from app import cli
+from app.runs import models
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import unicodedata
 import pytest
 import tiny
 
-from app import scores
-from app.scores import split_sentences
+from app.scoring import scores
+from app.scoring.scores import split_sentences
 
 
 def rouge(predictions, references):

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rteafor
-from app import readers, sheets
-from app.columns import Columns
+from app.files import readers, tables_out
+from app.files.columns import Columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
 ROWS = [
@@ -76,7 +76,7 @@ def test_numbers_dates_and_repeated_columns_stay_what_they_were(summarize, tmp_p
 @given(st.text(min_size=1) | st.text("=+_x0A\r\n\0 #N/", min_size=1) | st.just("_x0041_"))
 def test_any_text_is_text_in_a_workbook(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "any.xlsx"
-    sheets.write(path, [{"story": "a", "note": text}], [text])
+    tables_out.write(path, [{"story": "a", "note": text}], [text])
     assert read(path) == [{"story": "a", "note": text, "prediction": text}]
     assert openpyxl.load_workbook(path).active["C2"].data_type == "s"
 

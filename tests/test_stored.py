@@ -16,7 +16,7 @@ import tiny
 import torch
 
 import data
-from app import models
+from app.runs import models
 from beam import Search, beam_search
 from model import Transformer
 

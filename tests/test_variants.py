@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rteafor
-from app import models
-from app.variants import Variant, masked_views
+from app.runs import models
+from app.runs.ablations import Variant, masked_views
 from data import Batch
 
 

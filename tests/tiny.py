@@ -11,7 +11,9 @@ import transformers
 
 import data
 import rteafor
-from app import demo, settings, variants
+from app import settings
+from app.files import demo
+from app.runs import ablations
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ["bart", "pegasus"]
@@ -198,8 +200,8 @@ def in_force(typed, config, rows=200_000):
 def method_of(summarizer, **typed):
     """The method that these flags ask for, as the loop gets it."""
     recipe = rteafor.Recipe(**settings.pick(rteafor.Recipe, typed))
-    variant = variants.Variant(**settings.pick(variants.Variant, typed))
-    method = variants.method_for(recipe.method, variant, summarizer)
+    variant = ablations.Variant(**settings.pick(ablations.Variant, typed))
+    method = ablations.method_for(recipe.method, variant, summarizer)
     return rteafor.bind(method, mask_id=summarizer.mask_id, keep=kept(summarizer), **vars(recipe))
 
 

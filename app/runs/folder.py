@@ -24,11 +24,13 @@ from zipfile import ZipFile
 import torch
 from filelock import FileLock, Timeout
 
-from . import hardware, identity, scores
-from .console import UserError
-from .readers import Prediction, Row, read_predictions
-from .settings import Flags
-from .storage import STAGE, check_version, reading, staged, write_json, writing
+from ..console import UserError
+from ..files.readers import Prediction, Row, read_predictions
+from ..machine import hardware
+from ..scoring import scores
+from ..settings import Flags
+from ..storage import STAGE, check_version, reading, staged, write_json, writing
+from . import identity
 
 FORMAT_VERSION = 1  # of run.json and checkpoint.pt
 LOCK, HOLDER = ".lock", ".holder"

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .console import note, progress
-from .core import Summarizer
-from .settings import Flags
+from ..console import note, progress
+from ..core import Summarizer
+from ..settings import Flags
 
 
 def summarize(summarizer: Summarizer, documents: Sequence[str], settings: Flags) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from sentencepiece import SentencePieceTrainer
 
-from .core import Config, Summarizer, Transformer, beam, data
+from ..core import Config, Summarizer, Transformer, beam, data
 from .readers import Row
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}

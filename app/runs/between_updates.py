@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from . import board, identity, models, processes
-from .console import UserError, note, one_line, progress
-from .core import Summarizer, Transformer, data, rteafor
-from .corpus import Pairs
-from .hardware import release_memory
-from .run import Run
-from .storage import reading, staged, write_json
+from ..console import UserError, note, one_line, progress
+from ..core import Summarizer, Transformer, data, rteafor
+from ..files.corpus import Pairs
+from ..machine import processes
+from ..machine.hardware import release_memory
+from ..storage import reading, staged, write_json
+from . import board, identity, models
+from .folder import Run
 
 VALIDATION_ROWS = 2000  # enough to rank checkpoints, for a few percent of the training time
 

@@ -8,8 +8,8 @@ import time
 
 import torch
 
-from .console import UserError, cause, explained, note
-from .core import model
+from ..console import UserError, cause, explained, note
+from ..core import model
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 SHARE_OF_PEAK = 0.4  # of a CPU's best matrix product, that training reaches (docs/performance.md)

@@ -7,10 +7,10 @@ from inspect import getsource
 from pathlib import Path
 from typing import Any
 
-from .console import spelled
-from .core import FIVE
-from .settings import DEFAULTS, MACHINE, Flags
-from .storage import digest, hashed_folder
+from ..console import spelled
+from ..core import FIVE
+from ..settings import DEFAULTS, MACHINE, Flags
+from ..storage import digest, hashed_folder
 
 # Part of the stored format: what run.json holds for a setting that nobody chose. These stay out of
 # a folder's hash. They never follow the defaults, so an edited default starts a run of its own.

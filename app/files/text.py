@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Any
 
-from .console import UserError, cause
+from ..console import UserError, cause
 
 MAX_CHARACTERS = 20_000_000  # in a document, or in a line of a file. War and Peace has 3 million
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..console import UserError, note, one_line
+from ..files.readers import Prediction
 from . import scores
-from .console import UserError, note, one_line
-from .readers import Prediction
 
 DRAWS = 10_000
 FEW_ROWS = 30

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..console import UserError
+from ..storage import reading
 from . import text
 from .columns import Columns
-from .console import UserError
-from .storage import reading
 
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 HEADER_WITHIN = 30  # lines: titles, notes and empty rows may come first

@@ -11,12 +11,12 @@ import torch
 from huggingface_hub.errors import RepositoryNotFoundError
 from tokenizers.models import BPE
 
-from . import demo
-from .console import UserError, cause, explained, note
-from .core import FIVE, Config, Summarizer, Transformer, beam, convert_weights, data
-from .readers import Row
-from .settings import Flags, Options
-from .storage import BUGS, digest, reading
+from ..console import UserError, cause, explained, note
+from ..core import FIVE, Config, Summarizer, Transformer, beam, convert_weights, data
+from ..files import demo
+from ..files.readers import Row
+from ..settings import Flags, Options
+from ..storage import BUGS, digest, reading
 
 TRAINED_ON = "trained_on.txt"  # beside a run's weights: a hash of each training document
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..console import UserError, note
+from ..settings import Options
+from ..storage import staged
 from . import readers, text
 from .columns import Columns
-from .console import UserError, note
-from .settings import Options
-from .storage import staged
 
 Record = dict[str, Any]
 CELL_LIMIT = 32_767  # characters, in Excel

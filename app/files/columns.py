@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .console import UserError, one_line
+from ..console import UserError, one_line
 
 SOURCE_NAMES = {
     "document",

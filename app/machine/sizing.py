@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ..console import UserError, note
+from ..core import Config, beam, data, model, rteafor
+from ..settings import Options
 from . import hardware
-from .console import UserError, note
-from .core import Config, beam, data, model, rteafor
 from .processes import WORLD_SIZE
-from .settings import Options
 
 WORKSPACE = 0.5e9  # bytes of a GPU that go to its kernels
 BART_BASE = {"family": "bart", "vocab_size": 50265, "width": 768, "heads": 12, "ff_width": 3072}

@@ -9,15 +9,18 @@ from statistics import fmean
 
 import torch
 
-from . import corpus, decoding, demo, hardware, models, processes, scores, sizing, variants
-from .console import note, one_line
-from .core import Config, Summarizer, beam, rteafor
-from .corpus import Pairs
+from ..console import note, one_line
+from ..core import Config, Summarizer, beam, rteafor
+from ..files import corpus, demo
+from ..files.corpus import Pairs
+from ..files.readers import Row
+from ..machine import hardware, processes, sizing
+from ..scoring import scores
+from ..settings import Flags, describe, in_force, options_of, pick, recipe_of, search_of, variant_of
+from . import ablations, decoding, models
+from .between_updates import Training
+from .folder import Run, is_finished
 from .identity import folder_for
-from .readers import Row
-from .run import Run, is_finished
-from .settings import Flags, describe, in_force, options_of, pick, recipe_of, search_of, variant_of
-from .training import Training
 
 
 def train(typed: Flags) -> Run | None:
@@ -60,7 +63,7 @@ def train(typed: Flags) -> Run | None:
     with claimed(run) if run else nullcontext():
         with processes.joined(device):
             if processes.from_rank_0(run is not None and "best" not in run.record):
-                method = variants.method_for(settings["method"], variant, summarizer)
+                method = ablations.method_for(settings["method"], variant, summarizer)
                 where = device, machine.precision, machine.max_tokens
                 trainer = rteafor.Trainer(summarizer, replace(recipe, method=method), *where)
                 processes.spread(trainer, options.compile)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .run import Run
+from .folder import Run
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """The paper's Table 1, and whether a run is one of its rows."""
 
-from . import identity
-from .core import rteafor
-from .settings import Flags
+from ..core import rteafor
+from ..runs import identity
+from ..settings import Flags
 
 BART, PEGASUS = "facebook/bart-large", "google/pegasus-large"
 # ROUGE-1, -2 and -L. The paper quotes its baselines from the papers of BART and PEGASUS.

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..console import UserError, cause, note, one_line
+from ..core import convert_weights
+from ..settings import Options
+from ..storage import digest
 from . import demo, readers, text
 from .columns import Columns
-from .console import UserError, cause, note, one_line
-from .core import convert_weights
 from .readers import Row
-from .settings import Options
-from .storage import digest
 
 SPLITS = ("train", "validation", "test")
 SPLIT_WORDS = {

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from .console import UserError, note, progress
+from ..console import UserError, note, progress
 
 NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
 MAX_WORDS = 3000  # of a summary. ROUGE-L is quadratic, and takes seconds a row at this length

@@ -15,7 +15,7 @@ from inspect import signature
 import torch
 from torch import Tensor
 
-from .core import Summarizer, Transformer, data, rteafor
+from ..core import Summarizer, Transformer, data, rteafor
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import tables, text
+from ..console import UserError, note
+from ..storage import reading
+from . import tables_in, text
 from .columns import Columns, listed, plain, unnumbered
-from .console import UserError, note
-from .storage import reading
 
 Record = tuple[str, Any]  # where it is, for messages, and its fields by name
 LINE_PAIRS = {".source": ".target", ".src": ".tgt"}
@@ -191,9 +191,9 @@ def records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
         case ".json" | ".jsonl" | ".ndjson":
             return json_file(path, encoding)
         case ".csv" | ".tsv":
-            return tables.records(path, encoding, columns)
+            return tables_in.records(path, encoding, columns)
         case ".xlsx":
-            return tables.workbook(path, columns)
+            return tables_in.workbook(path, columns)
         case ".parquet":
             return parquet(path)
         case ".source" | ".src":

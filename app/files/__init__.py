@@ -1,0 +1,1 @@
+"""The user's texts and tables, in and out."""

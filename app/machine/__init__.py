@@ -1,0 +1,1 @@
+"""The device, its memory, and several processes."""

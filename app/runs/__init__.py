@@ -1,0 +1,1 @@
+"""A run's folder, and the jobs that fill it."""

@@ -7,9 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .rteafor import Loss, finetune, load, mask_tokens, rteafor_loss
+    from .rteafor import Loss, export, finetune, load, mask_tokens, rouge, rteafor_loss, untrained
 
-__all__ = ["Loss", "finetune", "load", "mask_tokens", "rteafor_loss"]
+__all__ = [
+    "Loss",
+    "export",
+    "finetune",
+    "load",
+    "mask_tokens",
+    "rouge",
+    "rteafor_loss",
+    "untrained",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

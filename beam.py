@@ -1,10 +1,9 @@
-"""Batched beam search with trigram blocking, in float32 token for token Hugging Face's `generate`.
+"""Beam search with trigram blocking. In float32 it is Hugging Face's `generate`, token for token.
 
-Each document has K live beams and a pool of its K best finished summaries. A step extends every
+A beam is an unfinished summary, and its score is the sum of its tokens' log-probabilities. Each
+document has K beams, and a pool that holds its K best finished summaries. A step extends every
 beam by every word, moves the good candidates that have ended into the pool, and carries on with
-the K best that have not. A document leaves the batch as soon as its search is over.
-
-The Summarizer, at the end, joins the search to a tokenizer: text in, summaries out.
+the K best that have not. The best of the pool is the document's summary.
 
 Shapes: B documents still searching, K beams, n tokens so far (the start token included),
 V words in the vocabulary.
@@ -13,49 +12,43 @@ V words in the vocabulary.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
+from difflib import get_close_matches
+from inspect import signature
 from math import inf
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from warnings import warn
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from tqdm import tqdm
 
-if TYPE_CHECKING or not __package__:
-    from data import Encoded, Tokenizer, encode, source_batches
-    from model import DTYPES, Config, Transformer, choose_device, choose_precision
-else:  # installed as a package
-    from .data import Encoded, Tokenizer, encode, source_batches
-    from .model import DTYPES, Config, Transformer, choose_device, choose_precision
+
+def setting(default: Any, about: str, low: float | None = None, high: float = inf) -> Any:
+    """A dataclass's field, with the help of its flag and the limits of its value."""
+    return field(default=default, metadata={"about": about, "low": low, "high": high})
 
 
 @dataclass(frozen=True)
 class Search:
     """How a model turns documents into summaries. Summary lengths count the start token."""
 
-    max_source_len: int = 512  # the caller cuts a document to this many tokens
-    beam_size: int = 4
-    min_len: int = 0
-    max_len: int = 128
-    length_penalty: float = 1.0  # score = log-probability / length ** penalty: higher is longer
-    no_repeat_ngram: int = 3  # no run of this many tokens may occur twice; 0 is off
-    early_stopping: bool = True  # stop at K finished summaries, though a live beam might beat one
+    max_source_len: int = setting(512, "tokens read of a document", low=3)
+    beam_size: int = setting(4, "how many beams; 1 is greedy search", low=1, high=100)
+    min_len: int = setting(0, "the shortest summary, in tokens", low=0)
+    max_len: int = setting(128, "the longest summary, in tokens with the start token", low=2)
+    length_penalty: float = setting(1.0, "higher favours longer summaries", low=-10, high=10)
+    no_repeat_ngram: int = setting(3, "never repeat a run of this many tokens; 0 is off", low=0)
+    early_stopping: bool = True  # stop once the pool is full, though a live beam might do better
     forced_bos: int | None = None  # the first token of every summary
     forced_eos: int | None = None  # the last token of a summary that reaches max_len
 
-    LIMITS = {
-        "max_source_len": (3, inf),
-        "beam_size": (1, 100),
-        "min_len": (0, inf),
-        "max_len": (2, inf),
-        "length_penalty": (-10.0, 10.0),
-        "no_repeat_ngram": (0, inf),
-    }
+    LIMITS: ClassVar[dict[str, tuple[float, float]]]  # gathered from the fields, further down
 
 
 def block_repeats(log_probs: Tensor, tokens: Tensor, size: int) -> None:
@@ -91,37 +84,43 @@ def take(tokens: Tensor, rows: Tensor) -> Tensor:
 
 
 @torch.inference_mode()
-def beam_search(
+def search_pools(
     model: Transformer, source: Tensor, source_mask: Tensor, search: Search
-) -> list[list[int]]:
-    """The best summary of each document in source (B, S), as the ids after the start token."""
+) -> tuple[Tensor, Tensor]:
+    """Beam search. Returns each document's pool (B, K, max_len), and the scores (B, K).
+
+    A pool is sorted, so pool[b, 0] is the summary of document b. Its ids are padded with -1.
+    """
     B, K, device = len(source), search.beam_size, source.device
     V, eos_id = model.config.vocab_size, model.config.eos_id
+    # This encodes the documents. The cache remembers what the decoder computes for each beam, so
+    # that a step needs only the beam's newest token.
     cache = model.start(source, source_mask, K, search.max_len)
-    documents = torch.arange(B, device=device)  # which document is in each slot of the batch
-    best = torch.full((B, search.max_len), -1, device=device)  # -1 pads a summary that has ended
+    active = torch.arange(B, device=device)  # the documents that are still searching
 
-    tokens = torch.full((B, K, 1), model.config.start_id, device=device)
-    scores = torch.full((B, K), -inf, device=device)  # each beam's sum of log-probabilities
-    pool, pool_scores = tokens.clone(), scores.clone()  # a score of -inf marks an empty place
+    pool = torch.full((B, K, search.max_len), -1, device=device)
+    pool_scores = torch.full((B, K), -inf, device=device)  # -inf marks an empty place
+    tokens = torch.full((B, K, 1), model.config.start_id, device=device)  # the beams
+    scores = torch.full((B, K), -inf, device=device)
     scores[:, 0] = 0  # the beams start out alike, so only one of them counts
 
     for n in range(1, search.max_len):
         log_probs = model.step(tokens[..., -1], cache).float().log_softmax(-1)  # (B, K, V)
         apply_rules(log_probs, tokens, search, eos_id)
 
-        # Extend. At most K candidates end in EOS, so the best 2K hold K that can go on.
+        # Of the K * V candidates, keep 2K. At most K of them end in EOS, so K can go on.
         scores, index = log_probs.add_(scores[..., None]).flatten(1).topk(2 * K)  # (B, 2K)
-        parents, words = index // V, index % V
+        parents, words = index // V, index % V  # which beam each extends, and by which word
         tokens = torch.cat([take(tokens, parents), words[..., None]], dim=-1)  # (B, 2K, n + 1)
         ended = (words == eos_id) | (n + 1 == search.max_len)
 
-        # Those of the top K that have ended compete for the pool, normalized for their length.
+        # Those of the top K that have ended compete with the pool for its K places. Each token
+        # lowers a score, so a score is first divided by its length, or the shortest would win.
         penalty = n**search.length_penalty  # this length leaves out the start token
-        finished = torch.where(ended, scores / penalty, -inf)[:, :K]
-        pool_scores, kept = torch.cat([pool_scores, finished], dim=1).topk(K)
-        pool = take(torch.cat([F.pad(pool, (0, 1), value=-1), tokens[:, :K]], dim=1), kept)
-        best[documents, : n + 1] = pool[:, 0]
+        new = F.pad(tokens[:, :K], (0, search.max_len - n - 1), value=-1)  # (B, K, max_len)
+        new_scores = torch.where(ended, scores / penalty, -inf)[:, :K]
+        pool_scores[active], kept = torch.cat([pool_scores[active], new_scores], dim=1).topk(K)
+        pool[active] = take(torch.cat([pool[active], new], dim=1), kept)
 
         # The best K that have not ended are the new beams.
         scores, kept = scores.masked_fill(ended, -inf).topk(K)
@@ -129,23 +128,95 @@ def beam_search(
         cache.follow(parents.gather(1, kept))
 
         # A document goes on while its best beam, were it to end now, would enter the pool.
-        goes_on = scores[:, 0] / penalty > pool_scores[:, -1]
+        worst = pool_scores[active, -1]
+        goes_on = scores[:, 0] / penalty > worst
         if search.early_stopping:
-            goes_on &= pool_scores[:, -1] == -inf
-        wanted = goes_on.tolist()  # the one wait on a GPU
+            goes_on &= worst == -inf  # and only while the pool has an empty place
+        wanted = goes_on.tolist()
         if not any(wanted):
             break
-        if not all(wanted):
-            slots = cache.keep(wanted)
-            documents, tokens, scores = documents[slots], tokens[slots], scores[slots]
-            pool, pool_scores = pool[slots], pool_scores[slots]
+        if not all(wanted):  # the documents that are done leave the batch
+            left = cache.keep(wanted)
+            active, tokens, scores = active[left], tokens[left], scores[left]
 
-    return [[token for token in summary[1:] if token != -1] for summary in best.tolist()]
+    return pool, pool_scores
+
+
+# ---- A first reading can stop here. --------------------------------------------------------------
+
+if TYPE_CHECKING or not __package__:
+    from data import Encoded, Tokenizer, as_texts, encode, source_batches
+    from model import (
+        DTYPES,
+        Config,
+        Transformer,
+        choose_device,
+        choose_precision,
+        contents,
+        release_memory,
+        staged,
+    )
+else:  # installed as a package
+    from .data import Encoded, Tokenizer, as_texts, encode, source_batches
+    from .model import (
+        DTYPES,
+        Config,
+        Transformer,
+        choose_device,
+        choose_precision,
+        contents,
+        release_memory,
+        staged,
+    )
+
+
+def beam_search(
+    model: Transformer, source: Tensor, source_mask: Tensor, search: Search
+) -> list[list[int]]:
+    """The best summary of each document in source (B, S), as the ids after the start token."""
+    pool, _ = search_pools(model, source, source_mask, search)
+    return [[token for token in best[1:] if token != -1] for best in pool[:, 0].tolist()]
 
 
 # ---- Settings are checked here, whether they come from a keyword, a flag or a file. --------------
 
+
+def limits_of(settings: Any) -> dict[str, tuple[float, float]]:
+    """Of each field that has them. The lower one has the field's type."""
+    limits = {}
+    for one in fields(settings):
+        if (low := one.metadata.get("low")) is not None:
+            kind = float if "float" in str(one.type) else int
+            limits[one.name] = kind(low), one.metadata["high"]
+    return limits
+
+
+Search.LIMITS = limits_of(Search)
+# What Transformers calls some of our settings.
+_OUR_NAMES = {
+    "num_beams": "beam_size",
+    "min_length": "min_len",
+    "min_new_tokens": "min_len",
+    "max_length": "max_len",
+    "max_new_tokens": "max_len",
+    "learning_rate": "lr",
+    "max_steps": "steps",
+    "num_train_epochs": "epochs",
+    "per_device_train_batch_size": "batch_size",
+    "eval_dataset": "validation",
+}
 _Settings = TypeVar("_Settings", bound=Any)  # a dataclass that has LIMITS
+
+
+def check_keywords(given: Iterable[str], *takers: Callable[..., Any]) -> None:
+    """Each must be an optional argument of one of these functions or dataclasses."""
+    arguments = [x for taker in takers for x in signature(taker).parameters.values()]
+    known = [x.name for x in arguments if x.default is not x.empty]
+    for name in given:
+        if name not in known:
+            close = get_close_matches(_OUR_NAMES.get(name, name), known, n=1, cutoff=0.7)
+            remedy = f"Try `{close[0]}`." if close else f"Choose from {', '.join(known)}."
+            raise TypeError(f"`{name}` is not a keyword here. {remedy}")
 
 
 def check_number(name: str, value: Any, low: float, high: float) -> Any:
@@ -214,17 +285,33 @@ class Summarizer:
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `load` and --model take. Only an earlier save is ever replaced."""
-        folder = Path(folder).expanduser()
-        if any(folder.glob("*")) and not (folder / "search.json").exists():
+        folder = Path(folder).expanduser().resolve()
+        before = contents(folder)
+        if before and not ("search.json" in before and _is_ours(folder / "config.json")):
             raise FileExistsError(f"{folder} holds other files. Name a new folder.")
         if not self.model.is_finite():
             raise ValueError("The weights are NaN or infinite. Train again with a lower `lr`.")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
-        (folder / "tokenizer.json").unlink(missing_ok=True)  # not every tokenizer writes over it
-        (folder / "spiece.model").unlink(missing_ok=True)
-        self.tokenizer.save(folder)
-        self.model.save(folder)
+        with staged(folder) as stage:
+            (stage / "search.json").write_text(json.dumps(asdict(self.search), indent=2))
+            self.tokenizer.save(stage)
+            self.model.save(stage)
+            stale = {"tokenizer.json", "spiece.model"} - contents(stage)  # another tokenizer's
+        for name in stale:
+            (folder / name).unlink(missing_ok=True)
+
+    def summarize(self, documents: Iterable[str], **options: Any) -> list[str]:
+        """A summary for each document, in their order. The options are those of `candidates`."""
+        return [found[0][0] for found in self.candidates(documents, **options)]
+
+    def candidates(
+        self, documents: Iterable[str], *, progress: bool = True, **options: Any
+    ) -> list[list[tuple[str, float]]]:
+        """For each document, its pool as (text, score), best first. The options are `stream`'s."""
+        texts, found = as_texts(documents, "documents"), {}
+        pools = self._pools(texts, **options)
+        for pool in tqdm(pools, "summarizing", len(texts), disable=not progress, delay=2):
+            found[pool[0][0].row] = [(summary.text, score) for summary, score in pool]
+        return [found[row] for row in range(len(texts))]
 
     def stream(
         self,
@@ -236,25 +323,59 @@ class Summarizer:
         **changes: Any,
     ) -> Iterator[Summary]:
         """Each summary as soon as it is found. `changes` are to the fields of Search."""
-        texts = [] if isinstance(documents, str | dict) else list(documents)
-        if isinstance(documents, str | dict) or not all(isinstance(x, str) for x in texts):
-            raise TypeError("`documents` must be a list of strings. For one, write [document].")
+        texts = as_texts(documents, "documents")
+        for (best, _), *_ in self._pools(texts, device, precision, decode_batch, **changes):
+            yield best
+
+    def _pools(
+        self,
+        texts: Sequence[str],
+        device: str | torch.device | None = None,
+        precision: str = "auto",
+        decode_batch: int = 8,
+        **changes: Any,
+    ) -> Iterator[list[tuple[Summary, float]]]:
+        check_keywords(changes, self.stream, Search)
         check_number("decode_batch", decode_batch, 1, inf)
         tokenizer, config, device = self.tokenizer, self.model.config, choose_device(device)
         search = settle(self.search, changes, config)
-        dtype = DTYPES[choose_precision(precision, device, config.family)]
+        dtype = DTYPES[choose_precision(precision, device, config.family, config.width)]
         model = for_search(self.model, device, dtype)
 
         sources = [encode(tokenizer, text, search.max_source_len) for text in texts]
         rows = [row for row, text in enumerate(texts) if text.strip()]
-        for row in set(range(len(texts))) - set(rows):  # an empty document has an empty summary
-            yield Summary(row, sources[row], [], "")
+        if empty := set(range(len(texts))) - set(rows):
+            note = f"{len(empty)} of {len(texts)} documents are empty, and so are their summaries."
+            warn(note, stacklevel=2)
+            yield from ([(Summary(row, sources[row], [], ""), 0.0)] for row in empty)
+
+        def summary(row: int, padded: list[int]) -> Summary:
+            ids = [token for token in padded[1:] if token != -1]
+            return Summary(row, sources[row], ids, tokenizer.decode(ids).strip())
+
+        cut = 0
         batches = source_batches([sources[row].ids for row in rows], decode_batch, tokenizer.pad_id)
         for indices, source, mask in batches:
-            found = beam_search(model, source.to(device), mask.to(device), search)
-            for index, ids in zip(indices, found, strict=True):
-                yield Summary(rows[index], sources[rows[index]], ids, tokenizer.decode(ids).strip())
+            pools, scores = search_pools(model, source.to(device), mask.to(device), search)
+            if not scores[:, 0].isfinite().all():
+                raise FloatingPointError(
+                    "The model's predictions are not finite. If its training diverged, train again "
+                    "with a lower `lr`. Otherwise set `precision` to fp32."
+                )
+            for index, pool, its_scores in zip(
+                indices, pools.tolist(), scores.tolist(), strict=True
+            ):
+                cut += pool[0][-1] != -1
+                found = zip(pool, its_scores, strict=True)
+                yield [(summary(rows[index], ids), score) for ids, score in found if score > -inf]
+            release_memory(device)
+        if cut:
+            note = f"{cut} of {len(rows)} summaries were cut off at `max_len` {search.max_len}."
+            warn(f"{note} Raise it for longer ones.", stacklevel=2)
 
-    def summarize(self, documents: Iterable[str], **options: Any) -> list[str]:
-        """A summary for each document, in their order. The options are those of `stream`."""
-        return [summary.text for summary in sorted(self.stream(documents, **options))]
+
+def _is_ours(config: Path) -> bool:
+    """Whether this is the config.json of a model that we saved."""
+    return config.is_file() and all(
+        key in config.read_bytes() for key in (b'"format_version"', b'"ff_width"')
+    )

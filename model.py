@@ -17,12 +17,19 @@ H heads of width d = D / H, V words in the vocabulary.
 
 from __future__ import annotations
 
+import ctypes
 import json
-from collections.abc import Callable
+import os
+import platform
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -30,7 +37,6 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-FORMAT_VERSION = 1  # of a saved model's folder
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
 
 
@@ -52,27 +58,26 @@ class Config:
     pad_id: int
     eos_id: int
     start_id: int  # the decoder's first input
+    from_scratch: bool = False  # it was made by `untrained`, and never pre-trained
 
     @classmethod
     def load(cls, folder: Path) -> Config:
-        settings = json.loads((folder / "config.json").read_bytes())
-        if settings.pop("format_version") > FORMAT_VERSION:
-            raise ValueError("it was saved by a newer release. Upgrade R-TeaFor")
-        return cls(**settings)
+        return cls(**_read_config(folder))
 
 
 class Memory(NamedTuple):
-    """What an attention layer reads: N sequences of L positions."""
+    """What an attention layer reads: the keys and values of N sequences of L positions."""
 
     keys: Tensor  # (N, H, L, d)
     values: Tensor  # (N, H, L, d)
-    # Where a query may look. Booleans: where true. Floats: added to the scores. None: causal.
+    # Where a query may look. Booleans: where true. Floats: added to the scores. None: it is causal,
+    # so that each position sees only itself and those before it.
     mask: Tensor | None
 
 
 def attend(queries: Tensor, memory: Memory, p: float) -> Tensor:
     """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
-    if p > 0 and queries.is_cpu:
+    if p > 0 and queries.is_cpu:  # the same, by a way that is faster there
         return _attend_on_cpu(queries, memory, p)
     return F.scaled_dot_product_attention(queries, *memory, p, is_causal=memory.mask is None)
 
@@ -93,11 +98,20 @@ class Attention(nn.Module):
         return Memory(self.split_heads(self.key(x)), self.split_heads(self.value(x)), mask)
 
     def forward(self, x: Tensor, memory: Memory) -> Tensor:
-        # Where G rows read one document, they become one row of queries: (B*G, T, D) -> (B, G*T, D)
+        # A query does not depend on the other queries. So where G rows read one document, they are
+        # laid end to end as one long row, and no key or value is copied. With B = 2 and G = 2:
+        #
+        #     x (B*G, T, D)          queries (B, G*T, D)         memory (B, ...)
+        #     true view of A    \
+        #     masked view of A  /    true A, then masked A  -->  document A
+        #     true view of B    \
+        #     masked view of B  /    true B, then masked B  -->  document B
+        #
+        # In self-attention every row has a memory of its own, so the reshape changes nothing.
         queries = self.query(x).reshape(len(memory.keys), -1, self.config.width)
         p = self.config.attention_dropout if self.training else 0
         y = attend(self.split_heads(queries), memory, p)
-        return self.out(y.transpose(1, 2).reshape(x.shape))
+        return self.out(y.transpose(1, 2).reshape(x.shape))  # the heads are joined, the rows parted
 
 
 class Layer(nn.Module):
@@ -133,7 +147,7 @@ class Layer(nn.Module):
         add_past: Callable[[Memory], Memory] | None = None,  # in search, adds the earlier steps
     ) -> Tensor:
         def attend_to_self(x: Tensor) -> Tensor:
-            x = _cast_once(x)
+            x = _cast_once(x)  # for speed only: read it as x
             memory = self.self_attention.memorize(x, mask)
             return self.self_attention(x, add_past(memory) if add_past else memory)
 
@@ -165,6 +179,7 @@ class Stack(nn.Module):
         self.norm = nn.LayerNorm(config.width)
 
     def enter(self, x: Tensor, first_position: int = 0) -> Tensor:
+        """Before the first layer: add to each embedding the vector for its position."""
         row = first_position + (2 if self.is_bart else 0)
         x = x + self.positions[row : row + x.size(-2)]
         p = self.config.dropout if self.training else 0
@@ -202,12 +217,15 @@ class Transformer(nn.Module):
         B, G, T = prefixes.shape
         x = self.decoder.enter(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
         for layer, memory in zip(self.decoder.layers, sources, strict=True):
-            x = layer(x, mask=None, source=memory)
+            x = layer(x, mask=None, source=memory)  # no mask is the causal one
         return self.head(self.decoder.leave(x)).unflatten(0, (B, G))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
         """Training: one encoder pass, and all G prefixes of each document at once."""
         return self.decode(self.encode(source, source_mask), prefixes)
+
+    # ---- A first reading can stop here. ----------------------------------------------------------
+    # `start` and `step` compute what `encode` and `decode` do, but one token at a time.
 
     def start(self, source: Tensor, source_mask: Tensor, rows: int, max_len: int) -> Cache:
         """Search: read the documents, and make room for `rows` summaries of each."""
@@ -233,6 +251,12 @@ class Transformer(nn.Module):
             x = layer(x, mask, cache.read_source(i), partial(cache.add_past, i))
         return self.head(self.decoder.leave(x))
 
+    def lengthen(self, positions: int) -> None:
+        """Make room for longer texts. Only sinusoids, which are not learned, can be continued."""
+        self.config.max_positions = max(self.config.max_positions, positions)
+        for stack in self.encoder, self.decoder:
+            stack.positions.data = sinusoids(self.config.max_positions, self.config.width)
+
     def is_finite(self) -> bool:
         return all(weights.sum().isfinite() for weights in self.state_dict().values())
 
@@ -245,7 +269,7 @@ class Transformer(nn.Module):
     def load(cls, folder: Path) -> Transformer:
         with torch.device("meta"):  # no memory, and no time spent on random weights
             model = cls(Config.load(folder))
-        model.load_state_dict(load_file(folder / "model.safetensors"), assign=True)
+        model.load_state_dict(read_weights(folder / "model.safetensors"), assign=True)
         return model.eval()
 
 
@@ -254,7 +278,12 @@ class Cache:
 
     Beams swap histories at every step, and copying their keys and values to match is slow. So
     nothing is moved: a document's G rows append to one shared list, G entries a step, and the
-    small mask `visible` says which entries are each row's own ancestors.
+    small mask `visible` says which entries are each row's own ancestors. Here two rows wrote
+    "Rain" and "Snow". Both then continued "Rain", so no row sees "Snow" any more:
+
+        the shared list     <s>  <s> | Rain  Snow | fell  closed
+        row 0                1    0  |  1     0   |  1     0          <s> Rain fell
+        row 1                1    0  |  1     0   |  0     1          <s> Rain closed
     """
 
     def __init__(
@@ -311,6 +340,53 @@ class Cache:
         return compact(torch.arange(len(wanted), device=self.past.device))
 
 
+# ---- Files. --------------------------------------------------------------------------------------
+
+FORMAT_VERSION = 1  # of a saved model's folder
+SCRATCH = ".rteafor-partial-"  # how the name of a scratch folder begins
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    settings = json.loads((folder / "config.json").read_bytes())
+    if settings.pop("format_version") > FORMAT_VERSION:
+        raise ValueError("it was saved by a newer release. Upgrade R-TeaFor")
+    return settings
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    """They are read, not mapped, because Windows cannot replace a file that is mapped."""
+    return load_file(file, backend="pread")
+
+
+def contents(folder: Path) -> set[str]:
+    """The names in a folder, but for the scratch that a killed process may have left."""
+    return {file.name for file in folder.glob("*") if not file.name.startswith(SCRATCH)}
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder. Only once all its files are written do they enter `folder`."""
+    stage = folder / f"{SCRATCH}{uuid4().hex[:8]}"
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        stage.mkdir(parents=True)
+        yield stage
+        # A model's folder counts as one once it has its config.json, so that comes last.
+        files = sorted(stage.iterdir(), key=lambda file: (file.name == "config.json", file))
+        for file in files:
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+            with suppress(OSError):  # safetensors makes its files private; some disks refuse
+                file.chmod(stage.stat().st_mode & 0o666)
+        for file in files:
+            file.replace(folder / file.name)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+        with suppress(OSError):  # a folder that was made for nothing goes again
+            for path in new:
+                path.rmdir()
+
+
 # ---- Where the model runs. -----------------------------------------------------------------------
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -329,7 +405,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device(name)
 
 
-def choose_precision(name: str, device: torch.device, family: str) -> str:
+def choose_precision(name: str, device: torch.device, family: str, width: int = 1024) -> str:
     """The best that the device computes in hardware, if `name` is "auto". The rest is emulated."""
     if name not in ("auto", *DTYPES):
         raise ValueError(f"`precision` is {name!r}. Choose from auto, {', '.join(DTYPES)}.")
@@ -337,14 +413,36 @@ def choose_precision(name: str, device: torch.device, family: str) -> str:
         return name
     if device.type != "cuda":
         native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-        return "bf16" if native else "fp32"
+        return (
+            "bf16" if native and width >= 512 else "fp32"
+        )  # small products do not repay the casts
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return "bf16"
     has_fp16 = torch.cuda.get_device_capability(device) >= (7, 0)
     return "fp16" if has_fp16 and family == "bart" else "fp32"  # PEGASUS overflows in float16
 
 
-# ---- Speed. These compute what torch would, and a first reading can skip them. -------------------
+_released_at = 0.0
+
+
+def release_memory(device: torch.device) -> None:
+    """Each batch has another shape, so without this the memory in use grows by gigabytes.
+
+    What is handed back is slow to get again, so quick updates do it only now and then.
+    """
+    global _released_at
+    if time.monotonic() - _released_at < 5:
+        return
+    if platform.libc_ver()[0] == "glibc":  # the holes in its heap
+        ctypes.CDLL(None).malloc_trim(0)
+    if device.type == "mps":  # its buffers, and the graph that it keeps for each shape
+        torch.mps.empty_cache()
+        if hasattr(torch.mps, "clear_graph_cache"):
+            torch.mps.clear_graph_cache()
+    _released_at = time.monotonic()
+
+
+# ---- Speed. These compute what torch would. ------------------------------------------------------
 
 
 def _cast_once(x: Tensor) -> Tensor:

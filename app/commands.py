@@ -4,24 +4,24 @@ import json
 from pathlib import Path
 
 from .console import UserError, one_line
-from .core import convert_weights
+from .core import convert_weights, model
 from .files import readers, tables_out
 from .files.readers import Prediction
 from .machine import hardware
-from .runs import decoding, jobs, models
+from .runs import decoding, evaluating, identity, models, training
 from .runs.folder import Run
-from .scoring import comparison, paper, scores
-from .settings import Flags, options_of
-from .storage import STAGE, staged
+from .scoring import comparison, scores
+from .settings import Flags, announce, options_of
+from .storage import destination, writing
 
 
 def train(typed: Flags) -> None:
-    if run := jobs.train(typed):
+    if run := training.train(typed):
         show(run)
 
 
 def evaluate(typed: Flags) -> None:
-    show(jobs.evaluate(typed))
+    show(evaluating.evaluate(typed))
 
 
 def summarize(typed: Flags) -> None:
@@ -29,12 +29,12 @@ def summarize(typed: Flags) -> None:
     device = hardware.choose_device(options.device)
     documents, records = tables_out.read(typed["files"], options)
     if output := typed["output"]:
-        tables_out.check_output(Path(output).expanduser(), typed["files"], records)
-    summarizer, settings = jobs.for_search("summarize", typed, device)
-    jobs.announce(settings)
+        tables_out.check_output(destination(output), typed["files"], records)
+    summarizer, settings = evaluating.for_search("summarize", typed, device)
+    announce(settings)
     summaries = decoding.summarize(summarizer, documents, settings)
     if output:
-        tables_out.write(Path(output).expanduser(), records, summaries)
+        tables_out.write(destination(output), records, summaries)
     print(*[output] if output else map(one_line, summaries), sep="\n")
 
 
@@ -66,15 +66,15 @@ def score(typed: Flags) -> None:
 
 
 def convert(typed: Flags) -> None:
-    folder = Path(typed["dest"] or ".").expanduser()
-    if any(file.name != STAGE for file in folder.glob("*")):
+    folder = destination(typed["dest"] or ".")
+    if model.contents(folder):
         raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
     summarizer = models.load(typed["source"])
-    with staged(folder) as stage:
+    with writing(folder):
         if typed["to_hf"]:
-            convert_weights.to_hf(summarizer.model, summarizer.tokenizer, summarizer.search, stage)
+            convert_weights.export(summarizer, folder)
         else:
-            summarizer.save(stage)
+            summarizer.save(folder)
     print(folder)
 
 
@@ -86,14 +86,17 @@ def show(run: Run) -> None:
         print(f"summary:   {one_line(prediction.prediction, 400)}\n")
     if metrics:
         table = scores.labelled(f"this run ({len(predictions)} rows)", metrics)
-        if published := paper.published_scores(run.settings):
+        if published := identity.published_scores(run.settings):
             table["the paper (Table 1)"] = published
+        references = [prediction.references for prediction in predictions]
         if (
             run.settings["dataset"] == "demo"
-        ):  # what knowing the templates, but not reading, is worth
-            references = [prediction.references for prediction in predictions]
+        ):  # what the templates alone, without reading, are worth
             others = [first for first, *_ in references[1:] + references[:1]]
             table["other documents' summaries"] = scores.rouge(others, references)
+        if run.settings["preset"] == "headlines":  # what copying, without learning, is worth
+            starts = [" ".join(row.document.decode().split()[:12]) for row in run.rows]
+            table["the first twelve words"] = scores.rouge(starts, references)
         print(scores.table(table))
     if caveat := run.caveat():
         print(caveat)

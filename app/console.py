@@ -53,25 +53,30 @@ def explained() -> Iterator[None]:
         warnings.showwarning = lambda message, *_: note(f"Warning: {respelled(message)}")
         try:
             yield
-        except ValueError as error:
+        except (ValueError, FloatingPointError) as error:
             if respelled(error) == str(error):
                 raise
             raise UserError(respelled(error)) from error
 
 
-def progress(name: str, total: int, unit: str, done: int = 0, delay: float = 0) -> Any:
+def progress(name: str, total: int, unit: str, done: int = 0) -> Any:
     """A bar with the time left. In a log file, it is a line every half minute."""
     in_log = {"file": Log(), "bar_format": "{l_bar}{r_bar}\n", "mininterval": 30, "maxinterval": 60}
     style = {} if sys.stderr.isatty() else in_log
-    return tqdm(
-        desc=name, total=total, initial=done, unit=unit, smoothing=0.05, delay=delay, **style
-    )
+    return tqdm(desc=name, total=total, initial=done, unit=unit, smoothing=0.05, **style)
 
 
 def one_line(text: str, width: int | None = None) -> str:
     """Text that is safe to print: no line breaks, and no control codes for a terminal to obey."""
     text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
     return text if width is None or len(text) <= width else text[: width - 3] + "..."
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """A table, with its labels to the left and its figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [[label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for label, *cells in rows]
+    return "\n".join("   ".join(line).rstrip() for line in lines)
 
 
 def cause(error: BaseException) -> str:
@@ -81,6 +86,5 @@ def cause(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only its words tell it on every device: the CPU and MPS raise a plain RuntimeError."""
-    return isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")
-    )
+    words = "out of memory|allocate memory|not enough memory|ALLOC_FAILED"
+    return isinstance(error, MemoryError) or bool(re.search(words, str(error)))

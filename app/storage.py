@@ -2,18 +2,16 @@
 
 import hashlib
 import json
-import os
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
 from .console import UserError, cause, is_out_of_memory
+from .core import model
 
-STAGE = ".partial"
 BUGS = NameError, AttributeError, ImportError, AssertionError  # no file's content is to blame
 
 
@@ -62,27 +60,15 @@ def writing(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yields a scratch folder. Each file left in it replaces its namesake, whole or not at all."""
-    stage, new = folder / STAGE, [path for path in (folder, *folder.parents) if not path.exists()]
-    try:
-        with writing(folder):
-            shutil.rmtree(stage, ignore_errors=True)  # left by a process that was killed
-            stage.mkdir(parents=True)
-            yield stage
-            # A model's folder counts as one once it has its config.json, so that comes last.
-            files = sorted(stage.iterdir(), key=lambda file: (file.name == "config.json", file))
-            for file in files:
-                with file.open("rb+") as written:
-                    os.fsync(written.fileno())
-                with suppress(OSError):  # safetensors makes its files private; some disks refuse
-                    file.chmod(stage.stat().st_mode & 0o666)
-            for file in files:
-                file.replace(folder / file.name)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-        with suppress(OSError):  # a folder that was made for nothing goes again
-            for path in new:
-                path.rmdir()
+    """model.staged, with a message where it fails."""
+    with writing(folder), model.staged(folder) as stage:
+        yield stage
+
+
+def destination(name: str | Path) -> Path:
+    """Where a typed path leads. While sub does not exist, sub/../x would not be seen to be x."""
+    path = Path(name).expanduser()
+    return path.resolve() if ".." in path.parts else path
 
 
 def write_json(path: Path, value: Any) -> None:

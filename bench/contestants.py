@@ -14,10 +14,10 @@ import torch
 import beam
 import data
 import rteafor
-from app.machine import hardware, sizing
+from app.machine import sizing
 from app.settings import Options
 from convert_weights import SEARCH_NAMES, config_from_hf, model_from_hf
-from model import Transformer, dropout
+from model import Transformer, dropout, release_memory
 
 from .workload import Workload
 
@@ -63,7 +63,7 @@ def training(
         for _ in rteafor.train(
             model, method, updates, optimizer, lambda _: 1e-6, scaler, work.dtype
         ):
-            hardware.release_memory()
+            release_memory(torch.device(work.device))
 
     return job
 

@@ -1,6 +1,6 @@
 """The paper's tables and figures. docs/experiments.md says how to run them.
 
-They are users of the program, and call it by its full names, such as `app.runs.train.train`.
+They are users of the program, and call it by its full names, such as `app.runs.training.train`.
 """
 
 from importlib import import_module

@@ -6,17 +6,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import app, curves, plots
-from .recipes import RECIPES, Recipe
+from .recipes import RECIPES, Experiment
 from .results import Results
 from .runner import Flags, Lab, Numbers, command_line, spelled_out
 
 CURVES = "draw the NLL, the KL and the validation loss of runs"
 
 
-def parser() -> app.cli.Parser:
+def parser() -> app.flags.Parser:
     recipes = "\n".join(f"  {name:<9}{recipe.about}" for name, recipe in RECIPES.items())
     recipes += f"\n\n  curves RUN...  {CURVES}"
-    parser = app.cli.Parser(
+    parser = app.flags.Parser(
         prog="python -m experiments",
         usage="%(prog)s RECIPE [--demo] [any flags of train, for every run]",
         description=f"The paper's experiments. Finished runs are not made again.\n\n{recipes}",
@@ -27,35 +27,35 @@ def parser() -> app.cli.Parser:
     add = parser.add_argument
     add("recipe", choices=RECIPES, type=str.lower, metavar="RECIPE")
     add("--demo", action="store_true", help="on the synthetic demo, not at the paper's scale")
-    add("--seeds", type=app.cli.number(1, 100), help="runs of each row, counting up from --seed")
+    add("--seeds", type=app.flags.number(1, 100), help="runs of each row, counting up from --seed")
     add(
         "--trained",
         nargs="+",
-        type=app.cli.model_name,
+        type=app.flags.model_name,
         metavar="M",
         help="measure these; train none",
     )
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
-    app.cli.add_settings(parser, "train")
+    app.flags.add_settings(parser, "train")
     add("--method", default=argparse.SUPPRESS, help=argparse.SUPPRESS)  # read, to be refused
     add("--out", help="the folder for the numbers and plots (default: one under runs/)")
     return parser
 
 
 def parsed(words: str) -> Flags:
-    parser = app.cli.Parser()
-    app.cli.add_settings(parser, "train")
+    parser = app.flags.Parser()
+    app.flags.add_settings(parser, "train")
     return vars(parser.parse_args(words.split()))
 
 
-def rows_of(recipe: Recipe, flags: Flags) -> dict[str, Flags]:
+def rows_of(recipe: Experiment, flags: Flags) -> dict[str, Flags]:
     on_demo = flags.get("dataset") == "demo"
     runs = recipe.demo_runs if on_demo and recipe.demo_runs else recipe.runs
     return {label: parsed(words) for label, words in runs.items()}
 
 
-def common_flags(recipe: Recipe, typed: Flags) -> Flags:
+def common_flags(recipe: Experiment, typed: Flags) -> Flags:
     """The flags that all the recipe's runs share."""
     flags = {key: typed[key] for key in app.settings.NAMES["train"] if key in typed}
     del flags["out"]
@@ -82,7 +82,7 @@ def common_flags(recipe: Recipe, typed: Flags) -> Flags:
     return flags
 
 
-def plan(recipe: Recipe, common: Flags, seeds: int) -> dict[str, list[Flags]]:
+def plan(recipe: Experiment, common: Flags, seeds: int) -> dict[str, list[Flags]]:
     """For each row, the flags of each seed's run."""
     planned, first = {}, (app.settings.DEFAULTS | common)["seed"]
     for label, row in rows_of(recipe, common).items():
@@ -91,14 +91,14 @@ def plan(recipe: Recipe, common: Flags, seeds: int) -> dict[str, list[Flags]]:
             raise app.console.UserError(
                 "This recipe needs data. Name a --dataset, or try it with --demo."
             )
-        for name in app.runs.ablations.unused((app.settings.DEFAULTS | flags)["method"]):
+        for name in app.settings.unused((app.settings.DEFAULTS | flags)["method"]):
             flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
         app.settings.variant_of(flags)  # refuses views that clash
         planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]
     return planned
 
 
-def check(recipe: Recipe, typed: Flags) -> None:
+def check(recipe: Experiment, typed: Flags) -> None:
     if app.machine.processes.WORLD_SIZE > 1:
         raise app.console.UserError(
             "A recipe is one process. Give torchrun the commands that --list prints."
@@ -189,8 +189,8 @@ def draw_curves(typed: Flags) -> None:
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] != ["curves"]:
-        return app.cli.execute(experiment, app.cli.understood(parser(), argv))
-    reader = app.cli.Parser(prog="python -m experiments curves", description=CURVES)
+        return app.cli.execute(experiment, app.flags.understood(parser(), argv))
+    reader = app.flags.Parser(prog="python -m experiments curves", description=CURVES)
     reader.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, finished or not")
     reader.add_argument("--out", help="the folder for curves.png (default: one under runs/)")
-    app.cli.execute(draw_curves, app.cli.understood(reader, argv[1:]))
+    app.cli.execute(draw_curves, app.flags.understood(reader, argv[1:]))

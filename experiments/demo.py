@@ -13,13 +13,13 @@ from statistics import fmean
 import torch
 
 from . import app, beam, damage, data, rteafor
-from .tables import aligned
 
 METHODS = {
     "teacher forcing": "teacher-forcing",
     "masking alone": "augmentation",
     "R-TeaFor": "rteafor",
 }
+STEPS = int(app.settings.DEMO["steps"])
 Pair = tuple[str, str]
 
 
@@ -46,15 +46,15 @@ def train(summarizer: beam.Summarizer, pairs: list[Pair], method: str, seed: int
     settings = {
         "method": method,
         "seed": seed,
-        "steps": app.files.demo.STEPS,
-        "lr": app.files.demo.LR,
-        **app.files.demo.LENGTHS,
+        "steps": STEPS,
+        "lr": app.settings.DEMO["lr"],
+        **app.settings.LENGTHS,
     }
     recipe = rteafor.make_recipe(summarizer.model.config, None, **settings)
     start, log = time.perf_counter(), []
     for update, figures in rteafor.Trainer(summarizer, recipe, "cpu", "fp32").updates(pairs):
         log.append(figures)
-        if update.step % (app.files.demo.STEPS // 5) == 0:
+        if update.step % (STEPS // 5) == 0:
             nll, kl = (fmean(line[name] for line in log[-20:]) for name in ("nll", "kl"))
             print(
                 (f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    ").rjust(15),
@@ -134,7 +134,7 @@ def tell(seed: int) -> None:
         "predictions lie apart, so it asks them to agree. Teacher forcing has one view. Masking "
         "alone has both, but its KL is only logged, not trained on."
     )
-    steps = range(app.files.demo.STEPS // 5, app.files.demo.STEPS + 1, app.files.demo.STEPS // 5)
+    steps = range(STEPS // 5, STEPS + 1, STEPS // 5)
     print("  NLL, KL at update   " + "".join(f"{step:>15}" for step in steps))
     models, seconds = {name: deepcopy(untrained) for name in METHODS}, {}
     for name, method in METHODS.items():
@@ -146,7 +146,7 @@ def tell(seed: int) -> None:
     say(f'3. The next word after "{true}" (p), and after the same with its last word masked (q):')
     stages = {"before training": untrained, **models}
     rows = [[f"  {name}", *predictions(model, batch, masked)] for name, model in stages.items()]
-    print(aligned([["", "p", "q", "KL"], *rows]))
+    print(app.console.aligned([["", "p", "q", "KL"], *rows]))
     print("  An untrained model only guesses, and teacher forcing has never seen a <mask>.")
 
     say(
@@ -157,7 +157,7 @@ def tell(seed: int) -> None:
     )
     header = ["", "ROUGE-1", "% right: true prefix", "10% wrong", "30% wrong", "seconds to train"]
     rows = [[f"  {name}", *marks(models[name], test), f"{seconds[name]:.0f}"] for name in models]
-    print(aligned([header, *rows]))
+    print(app.console.aligned([header, *rows]))
 
     say(
         "5. Each summary's fourth word is swapped for the next summary's. Here is the first that "
@@ -174,10 +174,10 @@ def tell(seed: int) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = app.cli.Parser(
+    parser = app.flags.Parser(
         prog="python -m experiments.demo", description=__doc__.partition("\n")[0]
     )
-    parser.add_argument("--seed", type=app.cli.reader("seed"), default=0)
+    parser.add_argument("--seed", default=0, **app.flags.declared("seed"))
     app.cli.execute(lambda typed: tell(typed["seed"]), vars(parser.parse_args(argv)))
 
 

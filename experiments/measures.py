@@ -95,7 +95,7 @@ def damaged(
     for label, baseline in baselines.items():
         bounds = app.scoring.comparison.bounds(found[label] - found[baseline]).T.round(3).tolist()
         numbers[label] |= {"baseline": baseline, "bounds": bounds}
-    return {"damage": numbers}
+    return {"damage": numbers, "conditions": damage_of.LABELS}
 
 
 def curves(lab: Lab) -> Numbers:

@@ -11,7 +11,6 @@ import numpy as np
 
 from . import app
 from .curves import FIGURES
-from .damage import LABELS
 from .measures import ALIKE, EDGES
 from .runner import Numbers
 
@@ -133,7 +132,7 @@ def study(figure: Figure, numbers: Numbers) -> None:
             places = np.arange(len(mean)) + 0.2 * n - 0.1
             axes.vlines(places, low, high, color=colours[n], linewidth=2)
             axes.plot(places, mean, "o", color=colours[n], label=f"{label.split()[-1]} weights")
-    left.set_xticks(range(len(LABELS)), LABELS)
+    left.set_xticks(range(len(numbers["conditions"])), numbers["conditions"])
     left.set(title="Next word right", xlabel="wrong words in the prefix")
     left.set(ylabel="R-TeaFor minus teacher forcing, in points\n(95% intervals)")
     right.set_xticks(range(len(SCORES)), [app.scoring.scores.NAMES[name] for name in SCORES])

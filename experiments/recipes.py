@@ -23,7 +23,7 @@ ADDED = {name: f"--method {name}" for name in rteafor.METHODS if name not in PAP
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Experiment:
     about: str
     scale: str  # the flags of every run. --demo replaces them
     runs: dict[str, str]  # each row's label, and its own flags
@@ -57,7 +57,7 @@ def beta_pairs() -> dict[str, str]:
     }
 
 
-FIGURE_3 = Recipe(
+FIGURE_3 = Experiment(
     about="how alike are the predictions after true and after self-generated prefixes?",
     scale=ABLATION,
     runs=FOUR,
@@ -66,7 +66,7 @@ FIGURE_3 = Recipe(
     plots=[plots.figure3],
 )
 RECIPES = {
-    "compare": Recipe(
+    "compare": Experiment(
         about="does R-TeaFor help on this --dataset?",
         scale="",
         runs=TWO | ADDED,
@@ -81,7 +81,7 @@ RECIPES = {
         ],
         plots=[plots.figure4, plots.curves],
     ),
-    "table1": Recipe(
+    "table1": Experiment(
         about="BART and PEGASUS on CNN/DailyMail and XSum",
         scale="",
         runs={
@@ -99,7 +99,7 @@ RECIPES = {
         published={in_table_1(*row): scores for row, scores in app.scoring.paper.TABLE_1.items()},
         measures=[measures.rouge],
     ),
-    "table2": Recipe(
+    "table2": Experiment(
         about="what should replace a token?",
         scale=ABLATION,
         runs={
@@ -119,7 +119,7 @@ RECIPES = {
         },
         measures=[measures.rouge],
     ),
-    "figure2": Recipe(
+    "figure2": Experiment(
         about="the share of summaries that each view augments",
         scale=ABLATION,
         runs=rate_pairs(),
@@ -130,7 +130,7 @@ RECIPES = {
     "figure4": replace(
         FIGURE_3, about="accuracy at each step, after either prefix", plots=[plots.figure4]
     ),
-    "figure5": Recipe(
+    "figure5": Experiment(
         about="α and the size of the beam",
         scale=ABLATION,
         runs={f"α = {alpha}": f"--alpha {alpha}" for alpha in (0.01, 0.02, 0.04, 0.08, 0.16)},
@@ -138,7 +138,7 @@ RECIPES = {
         measures=[measures.beams],
         plots=[plots.figure5],
     ),
-    "figure6": Recipe(
+    "figure6": Experiment(
         about="each view's β",
         scale=ABLATION,
         runs=beta_pairs(),
@@ -146,14 +146,14 @@ RECIPES = {
         measures=[measures.rouge],
         plots=[plots.figure6],
     ),
-    "lengths": Recipe(
+    "lengths": Experiment(
         about="search --min-len, --max-len and --length-penalty on the validation split",
         scale="--dataset xsum",
         runs={RTEAFOR: "--split validation"},
         seeds=None,
         measures=[measures.lengths],
     ),
-    "study": Recipe(
+    "study": Experiment(
         about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
         scale="--preset xsum --model facebook/bart-base --epochs 8 --batch-size 8 "
         "--max-source-len 96 --save-every 20",

@@ -8,6 +8,8 @@ from .recipes import RECIPES
 from .runner import Numbers
 
 FORMAT_VERSION = 1  # of results.json and scores.jsonl
+# The damaged prefixes of numbers that were saved without their labels.
+UNLABELLED = ["true prefix", "10% random", "30% random", "10% own", "30% own"]
 
 
 class Results:
@@ -28,7 +30,7 @@ class Results:
                 raise app.console.UserError(
                     f"{self.folder} holds the results of {other}. Name another --out."
                 )
-        return numbers
+        return {"conditions": UNLABELLED} | numbers
 
     def check_writable(self) -> None:
         """Before the runs, not after them. Only this recipe's own files may be replaced."""

@@ -61,7 +61,7 @@ class Lab:
     def train_one(self, flags: Flags) -> app.runs.folder.Run:
         self.commands.append(command_line(flags))
         app.console.note(f"\nRun {len(self.commands)}: {self.commands[-1]}")
-        return self.make(app.runs.jobs.train, flags)
+        return self.make(app.runs.training.train, flags)
 
     def train(self, plan: dict[str, list[Flags]]) -> Numbers:
         for label, seeds in plan.items():
@@ -94,4 +94,4 @@ class Lab:
         self, model: str, rows: list[app.files.readers.Row], **changes: Any
     ) -> app.runs.folder.Run:
         app.console.note(f"\nDecoding {model} {spelled_out(changes)}")
-        return self.make(app.runs.jobs.evaluate, self.for_search(model, **changes), rows)
+        return self.make(app.runs.evaluating.evaluate, self.for_search(model, **changes), rows)

@@ -1,12 +1,13 @@
-"""A trained model under measurement. Each measurement is made once, and kept under runs/."""
+"""A trained model under measurement. A measurement is kept under runs/ until its code changes."""
 
 import json
+import sys
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from . import app, beam, data, model
+from . import app, beam, data, model, tokenwise
 from .runner import Lab
 
 FORMAT_VERSION = 1  # of the saved measurements
@@ -18,22 +19,20 @@ class Subject:
     def __init__(self, lab: Lab, name: str) -> None:
         self.lab, self.name = lab, name
         device = app.machine.hardware.choose_device(lab.flags.get("device"))
-        self.summarizer, self.settings = app.runs.jobs.for_search(
+        self.summarizer, self.settings = app.runs.evaluating.for_search(
             "evaluate", lab.for_search(name), device
         )
 
     def measured(self, kind: str, measure: Measure, limit: int | None = None) -> list[np.ndarray]:
         summarizer, s = self.summarizer, self.settings
-        pairs, config = (
-            app.files.corpus.trainable(self.lab.rows()[:limit], s["split"]),
-            summarizer.model.config,
-        )
+        pairs = app.files.corpus.trainable(self.lab.rows()[:limit], s["split"])
+        config = summarizer.model.config
         flags = {k: x for k, x in self.lab.flags.items() if k not in app.settings.SEARCH}
         lengths = s["max_source_len"], app.settings.recipe_of(flags, config).max_target_len
         key = [
             app.runs.models.fingerprint(summarizer),
             app.files.corpus.fingerprint(pairs.rows),
-            app.runs.identity.code(),
+            app.runs.identity.code(sys.modules[measure.__module__], tokenwise),
         ]
         path = app.storage.hashed_folder(kind, [*key, lengths, s["precision"]]) / "steps.json"
         if not path.exists():

@@ -6,19 +6,11 @@ from statistics import fmean
 import numpy as np
 
 from . import app
-from .damage import LABELS
 from .exposure import SIMILARITIES
 from .measures import ALIKE
 from .runner import Numbers, spelled_out
 
-NAMES = app.scoring.scores.NAMES
-
-
-def aligned(rows: list[list[str]]) -> str:
-    """Labels to the left, figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [[label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for label, *cells in rows]
-    return "\n".join("   ".join(line).rstrip() for line in lines)
+NAMES, aligned = app.scoring.scores.NAMES, app.console.aligned
 
 
 def four(found: dict[str, float]) -> list[str]:
@@ -96,7 +88,7 @@ def exposure(numbers: Numbers) -> str:
 
 
 def damage(numbers: Numbers) -> str:
-    table = [["% of next words right, after", *LABELS]]
+    table = [["% of next words right, after", *numbers["conditions"]]]
     for label, row in numbers["damage"].items():
         means = np.mean(row["seeds"], axis=0)
         table.append([label, *(f"{mean:.2f}" for mean in means)])

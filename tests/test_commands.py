@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import rteafor
 from app import cli
-from app.runs import models
+from app.runs import identity, models
 from app.scoring import paper
 from app.settings import search_of
 from beam import Search
@@ -159,10 +159,11 @@ def test_nothing_typed_is_the_papers_recipe(large, dataset, table_3):
 
     row = paper.TABLE_1[dataset, model, "rteafor"]
     assert (
-        tuple(paper.published_scores(settings | {"seed": 1, "precision": "fp16"}).values()) == row
+        tuple(identity.published_scores(settings | {"seed": 1, "precision": "fp16"}).values())
+        == row
     )
     for change in {"alpha": 0.1}, {"limit": 9}, {"model": "facebook/bart-base"}, {"dataset": "x"}:
-        assert paper.published_scores(settings | change) is None
+        assert identity.published_scores(settings | change) is None
 
 
 def test_without_a_preset_three_epochs_and_a_tenth_for_warm_up(large):

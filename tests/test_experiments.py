@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 from app import cli
 from app.files import demo
-from app.runs import jobs, models
+from app.runs import evaluating, identity, models, training
 from app.scoring import paper
 from experiments import curves, damage, exposure, measures, study
 from experiments.cli import main
@@ -70,7 +70,7 @@ def test_table_1_lists_the_papers_own_settings(experiment, hf_folders):
     for flags in listed(experiment, "table1"):
         family = "pegasus" if flags["model"] == paper.PEGASUS else "bart"
         config = replace(models.configuration(str(hf_folders[family])), max_positions=1024)
-        published.append(tuple(paper.published_scores(tiny.in_force(flags, config)).values()))
+        published.append(tuple(identity.published_scores(tiny.in_force(flags, config)).values()))
     assert published == list(paper.TABLE_1.values())
 
 
@@ -78,8 +78,8 @@ def test_finished_work_is_shared_and_never_done_again(experiment, command, monke
     first = experiment("compare", "--demo", *BRIEF, "--seeds", 1).out
     assert "cannot tell this run of R-TeaFor and this run of teacher forcing apart" in first
     assert first.count("reference:") == first.count("R-TeaFor:") == 3
-    for work in "Training", "decode":
-        monkeypatch.setattr(jobs, work, None)
+    monkeypatch.setattr(training, "Training", None)
+    monkeypatch.setattr(evaluating, "predict", None)
     monkeypatch.setattr(exposure, "follow", None)
     assert experiment("compare", "--dataset", "demo", *BRIEF, "--seeds", 1).out == first
     experiment("table1", "--demo", *BRIEF)

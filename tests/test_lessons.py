@@ -16,7 +16,7 @@ TOUR = json.loads(pages.read("docs/tour.ipynb"))["cells"]
 
 def test_the_story_is_told(command, monkeypatch):
     monkeypatch.setattr(demo, "SIZES", {"train": 100, "validation": 1, "test": 10})
-    monkeypatch.setattr(demo, "STEPS", 10)
+    monkeypatch.setattr(story, "STEPS", 10)
     out = command(main=story.main).out
     assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == list("12345") and "<mask>" in out
     assert len(re.findall(r"^  R-TeaFor(?: +[\d.]+){5}$", out, re.MULTILINE)) == 1

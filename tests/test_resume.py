@@ -93,7 +93,7 @@ def test_one_run_survives_kill_9_at_every_kind_of_moment(command, script, flags,
 )
 def test_a_full_disk_leaves_the_last_save(command, flags, fail, uninterrupted, moment, error):
     assert "free space" in fail(moment, 2, error).message
-    assert not list(Path("run").rglob(".partial"))
+    assert not list(Path("run").rglob("*partial*"))
     assert "Continuing from update 2" in command(*flags).err
     assert results() == uninterrupted
 

@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 from app.scoring import scores
-from app.scoring.scores import split_sentences
+from rteafor import _by_sentence
 
 
 def rouge(predictions, references):
@@ -42,7 +42,7 @@ def test_a_warning_where_many_words_lose_letters(capsys, form):
 def test_titles_initials_and_decimals_end_no_sentence():
     text = "Mr. J. Doe paid $1.50 in the U.S. today. It was Doe's. Why? None knew."
     expected = ["Mr. J. Doe paid $1.50 in the U.S. today.", "It was Doe's.", "Why?", "None knew."]
-    assert split_sentences(text).splitlines() == expected
+    assert _by_sentence(text).splitlines() == expected
 
 
 def test_scores_are_stemmed_and_a_plain_mean():

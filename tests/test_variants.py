@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import rteafor
 from app.runs import models
-from app.runs.ablations import Variant, masked_views
+from app.runs.ablations import varied
+from app.settings import Variant
 from data import Batch
 
 
@@ -34,7 +35,8 @@ def views(summarizer, seed=0, rows=2000, beta=0.4, **changes):
     """Which tokens (B, 2, T - 1) of a summary are replaced, and what the views hold there."""
     true = torch.full((rows, 41), 200)
     torch.manual_seed(seed)
-    found = masked_views(true, Variant(**changes), summarizer.mask_id, [], beta)
+    plain = torch.stack([true, rteafor.mask_tokens(true, summarizer.mask_id, beta)], dim=1)
+    found = varied(plain, Variant(**changes), summarizer.mask_id, [], beta)
     assert (found[..., 0] == 200).all()
     return found[..., 1:] != 200, found[..., 1:]
 

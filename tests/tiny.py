@@ -200,7 +200,7 @@ def in_force(typed, config, rows=200_000):
 def method_of(summarizer, **typed):
     """The method that these flags ask for, as the loop gets it."""
     recipe = rteafor.Recipe(**settings.pick(rteafor.Recipe, typed))
-    variant = ablations.Variant(**settings.pick(ablations.Variant, typed))
+    variant = settings.Variant(**settings.pick(settings.Variant, typed))
     method = ablations.method_for(recipe.method, variant, summarizer)
     return rteafor.bind(method, mask_id=summarizer.mask_id, keep=kept(summarizer), **vars(recipe))
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..console import UserError, cause, note, one_line
 from ..core import convert_weights
-from ..settings import Options
+from ..settings import Options, is_ours
 from ..storage import digest
-from . import demo, readers, text
+from . import demo, headlines, readers, text
 from .columns import Columns
 from .readers import Row
 
@@ -23,7 +23,6 @@ SPLIT_WORDS = {
     "testing": "test",
 } | dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
 HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
-ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
 SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
 OTHER_DATA = {".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target", ".tgt"}
 SEPARATOR = b"\xff"  # no UTF-8 text holds it
@@ -146,6 +145,8 @@ def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
     columns = Columns(options.source_column, options.target_column, options.summary_list)
     if name == "demo":
         return demo.corpus()
+    if is_ours(name, "headlines"):
+        return headlines.corpus()
     if name in HUB:
         sources = hub_sources(HUB[name], columns)
     elif is_folder_of_splits(path):
@@ -158,7 +159,7 @@ def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
     else:
         raise UserError(
             f"There is no file or folder {name}. Give --dataset a path, a Hub name such as "
-            "owner/name, or one of xsum, cnndm and demo."
+            "owner/name, or one of xsum, cnndm, headlines and demo."
         )
 
     splits: dict[str, list[Row]] = {}

@@ -1,35 +1,15 @@
 """The demo: local news made from templates, and a tiny PEGASUS with a vocabulary of its own."""
 
-import io
 import random
 from dataclasses import replace
 
-import torch
-from sentencepiece import SentencePieceTrainer
-
-from ..core import Config, Summarizer, Transformer, beam, data
+from ..core import Summarizer, convert_weights, data
 from .readers import Row
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
-STEPS, LR = 500, 3e-3  # the rate is for the model below, which starts from nothing
-LENGTHS = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}
-CONFIG = Config(
-    family="pegasus",
-    vocab_size=2,  # until there is a tokenizer
-    max_positions=128,
-    width=96,
-    heads=4,
-    ff_width=256,
-    encoder_layers=2,
-    decoder_layers=2,
-    activation="relu",
-    scale_embedding=True,
-    dropout=0.1,
-    attention_dropout=0.0,
-    activation_dropout=0.0,
-    pad_id=0,
-    eos_id=1,
-    start_id=0,
+# Smaller than --model tiny, and with torch's own random weights: templates are quickly learned.
+CONFIG = replace(
+    convert_weights.TINY, width=96, ff_width=256, max_positions=128, from_scratch=False
 )
 FACTS = {
     "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",
@@ -77,22 +57,4 @@ def untrained(rows: list[Row], seed: int) -> Summarizer:
     # SentencePiece makes a word one piece only if it has seen the word with several endings.
     words = sorted({word.strip(".,") for text in texts for word in text.split()})
     texts += [word + ending for word in words for ending in ".,"]
-    proto = io.BytesIO()
-    SentencePieceTrainer.train(
-        sentence_iterator=iter(texts),
-        model_writer=proto,
-        vocab_size=256,
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        pad_id=0,
-        eos_id=1,
-        unk_id=2,
-        bos_id=-1,
-        user_defined_symbols=["<n>"],
-        num_threads=1,
-        minloglevel=2,
-    )
-    tokenizer = data.PegasusTokenizer(proto.getvalue())
-    config = replace(CONFIG, vocab_size=tokenizer.offset + len(tokenizer.pieces))
-    torch.manual_seed(seed)
-    return Summarizer(Transformer(config), tokenizer, beam.Search())
+    return convert_weights.from_nothing(CONFIG, data.learn_tokenizer(texts, 256), seed)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..console import UserError, note
+from ..core import convert_weights
 from ..storage import reading
 from . import tables_in, text
 from .columns import Columns, listed, plain, unnumbered
@@ -146,11 +147,18 @@ def arrow_rows(where: str, batches: Iterable[Any]) -> Iterator[Record]:
 def parquet(path: Path) -> Iterator[Record]:
     from pyarrow.parquet import ParquetFile  # it comes with `datasets`
 
+    def counted(batches: Iterable[Any], size: int = 0) -> Iterator[Any]:
+        for batch in batches:  # the sizes that it declares count a repeated value once
+            text.check_unpacked(path, size := size + batch.nbytes)
+            yield batch
+
     with (
         reading(path, "Write it again"),
         ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
     ):
-        yield from arrow_rows(str(path), file.iter_batches(1000))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        text.check_unpacked(path, sum(group.total_byte_size for group in groups))
+        yield from arrow_rows(str(path), counted(file.iter_batches(100)))
 
 
 def is_saved_dataset(path: Path) -> bool:
@@ -183,6 +191,8 @@ def is_readable(path: Path) -> bool:
 
 
 def records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
+    if convert_weights.is_lfs_pointer(path):
+        raise UserError(f"{path} is only a Git LFS pointer. Run: git lfs pull")
     match text.suffix(path):
         case _ if is_saved_dataset(path):
             return saved_dataset(path)
@@ -199,8 +209,8 @@ def records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
         case ".source" | ".src":
             return line_pairs(path, encoding)
     raise UserError(
-        f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. A table saved as text "
-        "need only be renamed to .tsv."
+        f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. If it holds JSON Lines, "
+        "rename it to .jsonl, and if a table, to .tsv or .csv."
     )
 
 

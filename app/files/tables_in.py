@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from ..console import UserError
 from ..storage import reading
@@ -130,18 +131,23 @@ def workbook(path: Path, columns: Columns) -> Iterator[tuple[str, dict[str, Any]
     import openpyxl
     from openpyxl.utils.escape import unescape
 
-    def value(cell: Any) -> Any:
-        return "" if cell is None else unescape(cell) if isinstance(cell, str) else cell
+    def values(row: tuple[Any, ...]) -> list[Any]:
+        """Up to the last cell that holds something: a format alone makes a cell too."""
+        end = max((place for place, cell in enumerate(row, 1) if cell is not None), default=0)
+        return ["" if x is None else unescape(x) if isinstance(x, str) else x for x in row[:end]]
 
-    with reading(path, "Save it again as .xlsx, with no password"):
-        sheets = openpyxl.load_workbook(path, data_only=True).worksheets
     found = []
-    for sheet in sheets:
-        if rows := [list(map(value, row)) for row in sheet.values]:
-            top = [list(map(str, row)) for row in rows[:HEADER_WITHIN]]
-            header = max(top, key=lambda cells: merit(cells, columns))
-            body = list(enumerate(rows, 1))[top.index(header) + 1 :]
-            found.append((f"{path}, sheet {sheet.title!r}", header, body))
+    with reading(path, "Save it again as .xlsx, with no password"), path.open("rb") as file:
+        text.check_unpacked(path, sum(part.file_size for part in ZipFile(file).infolist()))
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # or every row is filled out to the farthest cell
+            rows = [(number, values(row)) for number, row in enumerate(sheet.values, 1) if row]
+            if rows := [(number, cells) for number, cells in rows if cells]:
+                top = [list(map(str, cells)) for _, cells in rows[:HEADER_WITHIN]]
+                header = max(top, key=lambda cells: merit(cells, columns))
+                body = rows[top.index(header) + 1 :]
+                body = [(n, cells + [""] * (len(header) - len(cells))) for n, cells in body]
+                found.append((f"{path}, sheet {sheet.title!r}", header, body))
     usable = [sheet for sheet in found if columns.sources(sheet[1])]
     if len(usable) > 1:
         raise UserError(f"Both {usable[0][0]} and {usable[1][0]} have documents. Keep one sheet.")

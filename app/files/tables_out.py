@@ -42,9 +42,10 @@ def check_output(path: Path, inputs: list[str], records: list[Record]) -> None:
         raise UserError(f"{path} is an input, and is never overwritten. Name another --output.")
     if any("prediction" in record for record in records):
         raise UserError("The table has a prediction column already. Rename it.")
-    longest = max(len(as_text(value)) for record in records for value in record.values())
-    if path.suffix.lower() == ".xlsx" and longest > CELL_LIMIT:
-        raise UserError(f"A text is longer than Excel's {CELL_LIMIT:,} characters. Write .jsonl.")
+    if path.suffix.lower() == ".xlsx":
+        for record in records:
+            for value in *record, *record.values():
+                as_cell(value)
     with staged(path.parent):
         pass
 
@@ -64,6 +65,14 @@ def dumped(value: Any) -> str:
 
 def as_text(value: Any) -> str:
     return dumped(value) if isinstance(value, list | dict) else "" if value is None else str(value)
+
+
+def as_cell(value: Any) -> str:
+    """As a workbook stores text. openpyxl would cut one that is too long without a word."""
+    written = UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_text(value))
+    if len(written) > CELL_LIMIT:
+        raise UserError(f"A text is longer than Excel's {CELL_LIMIT:,} characters. Write .jsonl.")
+    return written
 
 
 def write(path: Path, records: list[Record], summaries: list[str]) -> None:
@@ -103,7 +112,7 @@ def write_xlsx(path: Path, table: list[list[Any]]) -> None:
             is_date = hasattr(value, "isoformat") and not getattr(value, "tzinfo", None)
             if is_date or (isinstance(value, int | float) and abs(value) < 1e15):  # Excel's digits
                 cell.value = value
-            elif written := as_text(value):
-                cell.value = UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", written)
+            elif written := as_cell(value):
+                cell.value = written
                 cell.data_type = "s"  # whatever it begins with
     book.save(path)

@@ -19,6 +19,19 @@ def too_long(where: str) -> UserError:
     return UserError(f"{where} is over the limit of {MAX_CHARACTERS:,} characters. Shorten it.")
 
 
+def unpacked_limit(path: Path) -> int:
+    """In bytes. Real text packs to about a third of its size, and hardly ever to a twentieth."""
+    return max(100_000_000, 100 * path.stat().st_size)
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    if size > unpacked_limit(path):
+        raise UserError(
+            f"{path} unpacks to over 100 MB and over 100 times its size, which is the limit. If "
+            "that is right, save it uncompressed as JSON Lines."
+        )
+
+
 def suffix(path: Path) -> str:
     """What a file holds, whether or not it is compressed."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
@@ -28,10 +41,12 @@ def suffix(path: Path) -> str:
 def opened(path: Path, encoding: str, newline: str | None = "\n") -> Iterator[IO[str]]:
     """The file, or standard input for "-". By default only a line feed ends a line."""
     source: Any = sys.stdin.fileno() if str(path) == "-" else path
-    opener: Any = (
-        gzip.open if path.suffix.lower() == ".gz" else partial(open, closefd=source is path)
-    )
+    is_packed = path.suffix.lower() == ".gz"
+    opener: Any = gzip.open if is_packed else partial(open, closefd=source is path)
     try:
+        if is_packed and path.is_file():
+            with gzip.open(path) as packed:  # seeking keeps nothing, and stops at the end
+                check_unpacked(path, packed.seek(unpacked_limit(path) + 1))
         with opener(source, "rt", encoding=encoding, newline=newline) as file:
             yield file
     except UnicodeError as error:

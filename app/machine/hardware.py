@@ -1,6 +1,5 @@
 """The device that there is, and whether it will do."""
 
-import ctypes
 import os
 import platform
 import subprocess
@@ -13,23 +12,11 @@ from ..core import model
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 SHARE_OF_PEAK = 0.4  # of a CPU's best matrix product, that training reaches (docs/performance.md)
-released_at = 0.0
 
 
 def prepare() -> None:
     """On Linux, torch then asks for huge pages, and large tensors cost far fewer page faults."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # before the first large tensor is made
-
-
-def release_memory() -> None:
-    """Each batch has another shape, so without this the holes in glibc's heap grow by gigabytes.
-
-    Pages that are handed back are slow to get again, so quick updates do it only now and then.
-    """
-    global released_at
-    if platform.libc_ver()[0] == "glibc" and time.monotonic() - released_at > 5:
-        ctypes.CDLL(None).malloc_trim(0)
-        released_at = time.monotonic()
 
 
 def install(build: str) -> str:
@@ -83,12 +70,19 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def choose_precision(name: str, device: torch.device, family: str) -> str:
-    best = model.choose_precision("auto", device, family)
+def free_memory(device: torch.device) -> float | None:
+    """The bytes that a GPU has to spare. The CPU's are not counted."""
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+
+
+def choose_precision(name: str, device: torch.device, family: str, width: int = 1024) -> str:
+    best = model.choose_precision("auto", device, family)  # for a large model
     is_safe = name == "fp16" and best == "bf16" and device.type == "cuda" and family == "bart"
     if name not in ("auto", "fp32", best) and not is_safe:
         note(f"Warning: {name} may be very slow or overflow here. {best} suits this better.")
-    return best if name == "auto" else name
+    return model.choose_precision(name, device, family, width)
 
 
 def product_rate(device: torch.device, dtype: torch.dtype, size: int, tries: int) -> float:

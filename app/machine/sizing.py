@@ -68,12 +68,13 @@ def search_bytes(config: Config, precision: str, search: beam.Search, documents:
 
 
 def fit(options: Options, device: torch.device, config: Config, search: beam.Search) -> Machine:
-    precision = hardware.choose_precision(options.precision, device, config.family)
+    precision = hardware.choose_precision(options.precision, device, config.family, config.width)
     tokens, most, room = rteafor.default_max_tokens(config), 32, 8e9
-    if device.type == "cuda":
-        free = torch.cuda.mem_get_info(device)[0]
-        tokens = token_budget(config, precision, free)
-        most, room = 128, 0.8 * free
+    if (free := hardware.free_memory(device)) is not None:
+        fitting_tokens, room = token_budget(config, precision, free), 0.8 * free
+        # A Mac shares this memory with everything else, so there it can only lower the sizes.
+        tokens = fitting_tokens if device.type == "cuda" else min(tokens, fitting_tokens)
+        most = 128 if device.type == "cuda" else most
     fitting = [n for n in range(most + 1) if search_bytes(config, precision, search, n) <= room]
     documents = options.decode_batch or max([1, *fitting])
     return Machine(str(device), precision, documents, options.max_tokens or tokens)
@@ -82,7 +83,8 @@ def fit(options: Options, device: torch.device, config: Config, search: beam.Sea
 def check_room(name: str, config: Config, recipe: rteafor.Recipe, machine: Machine) -> None:
     """Refuse a GPU that cannot hold the model's training with one example at a time."""
     one_example = data.cost(recipe.max_source_len, recipe.max_target_len)
-    free = torch.cuda.mem_get_info(torch.device(machine.device))[0]
+    if (free := hardware.free_memory(torch.device(machine.device))) is None:
+        return
 
     def needed(config: Config, tokens: int) -> float:
         return training_bytes(config, machine.precision, tokens) + WORKSPACE

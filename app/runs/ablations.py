@@ -8,23 +8,15 @@
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from inspect import signature
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core import Summarizer, Transformer, data, rteafor
-
-
-@dataclass(frozen=True)
-class Variant:
-    augment: str = "mask"
-    rate: float = 1.0
-    first_rate: float = 0.0
-    first_beta: float | None = None  # None: the second view's
-    encoder_passes: int = 1
+from ..settings import Variant, unused
 
 
 def at_rate(augmented: Tensor, true: Tensor, rate: float) -> Tensor:
@@ -34,11 +26,11 @@ def at_rate(augmented: Tensor, true: Tensor, rate: float) -> Tensor:
     return torch.where(torch.rand(len(true), 1, device=true.device) < rate, augmented, true)
 
 
-def masked_views(true: Tensor, v: Variant, mask_id: int, keep: list[int], beta: float) -> Tensor:
-    first, second = true, rteafor.mask_tokens(true, mask_id, beta, keep)
-    if v.first_rate:
-        first_beta = beta if v.first_beta is None else v.first_beta
-        first = rteafor.mask_tokens(true, mask_id, first_beta, keep)
+def varied(views: Tensor, v: Variant, mask_id: int, keep: list[int], beta: float) -> Tensor:
+    """The plain method's true and masked views (B, 2, T), at the variant's rates."""
+    true, second = views.unbind(1)
+    first_beta = beta if v.first_beta is None else v.first_beta
+    first = rteafor.mask_tokens(true, mask_id, first_beta, keep) if v.first_rate else true
     return torch.stack([at_rate(first, true, v.first_rate), at_rate(second, true, v.rate)], dim=1)
 
 
@@ -54,30 +46,25 @@ def ablation(
     beta: float,
     label_smoothing: float,
 ) -> rteafor.Loss:
-    views = masked_views(batch.prefix, variant, mask_id, keep, beta)  # (B, 2, T)
-    if variant.augment == "random":
-        views = torch.where(views == mask_id, torch.randint_like(views, *words), views)
-    sources = model.encode(batch.source, batch.source_mask)
-    if variant.augment != "model" and variant.encoder_passes == 1:
-        p, q = model.decode(sources, views).unbind(1)
-    else:
+    """paired_forward, given a stand-in for the model that varies the views before it reads them."""
+
+    def stand_in(source: Tensor, source_mask: Tensor, views: Tensor) -> Tensor:
+        views = varied(views, variant, mask_id, keep, beta)
+        if variant.augment == "random":
+            views = torch.where(views == mask_id, torch.randint_like(views, *words), views)
+        sources = model.encode(source, source_mask)
+        if variant.augment != "model" and variant.encoder_passes == 1:
+            return model.decode(sources, views)
         first, second = views.split(1, dim=1)  # (B, 1, T) each
-        p = model.decode(sources, first).squeeze(1)  # (B, T, V)
+        p = model.decode(sources, first)  # (B, 1, T, V)
         if variant.augment == "model":  # the input at position i is what was predicted at i - 1
-            second = torch.where(second == mask_id, p.argmax(-1).roll(1, -1)[:, None], second)
+            second = torch.where(second == mask_id, p.argmax(-1).roll(1, -1), second)
         if variant.encoder_passes == 2:
-            sources = model.encode(batch.source, batch.source_mask)
-        q = model.decode(sources, second).squeeze(1)
-    return rteafor.rteafor_loss(p, q, batch.labels, alpha, label_smoothing, check=False)
+            sources = model.encode(source, source_mask)
+        return torch.cat([p, model.decode(sources, second)], dim=1)
 
-
-def unused(name: str) -> list[str]:
-    """The flags that make no difference to a method. Only paired_forward has variants."""
-    method = rteafor.METHODS[name]
-    used = [key for key, p in signature(method).parameters.items() if p.default is p.empty]
-    if getattr(method, "func", method) is rteafor.paired_forward:
-        used += vars(Variant()) if "beta" in used else ["encoder_passes"]
-    return [key for key in ("alpha", "beta", *vars(Variant())) if key not in used]
+    settings: Any = {"alpha": alpha, "beta": beta, "label_smoothing": label_smoothing}
+    return rteafor.paired_forward(stand_in, batch, mask_id=mask_id, keep=keep, **settings)  # type: ignore[arg-type]
 
 
 def method_for(name: str, variant: Variant, summarizer: Summarizer) -> rteafor.Method:

@@ -2,25 +2,25 @@
 
 import json
 import signal
+import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from math import ceil, isfinite
+from math import inf, isfinite
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..console import UserError, note, one_line, progress
-from ..core import Summarizer, Transformer, data, rteafor
+from ..core import Summarizer, data, rteafor
 from ..files.corpus import Pairs
 from ..machine import processes
-from ..machine.hardware import release_memory
 from ..storage import reading, staged, write_json
 from . import board, identity, models
 from .folder import Run
 
-VALIDATION_ROWS = 2000  # enough to rank checkpoints, for a few percent of the training time
+CHECKPOINT_SECONDS = 600  # a checkpoint is gigabytes, and a fast GPU validates twice a minute
 
 
 @contextmanager
@@ -51,12 +51,14 @@ def deferred_signals() -> Iterator[list[int]]:
 class Training:
     """One run's training. Every process makes the updates; rank 0 alone has a `run` to write."""
 
-    def __init__(self, summarizer: Summarizer, trainer: rteafor.Trainer, validation: Pairs) -> None:
-        self.summarizer, self.trainer = summarizer, trainer
+    def __init__(
+        self, summarizer: Summarizer, trainer: rteafor.Trainer, validation: Pairs, by_time: bool
+    ) -> None:
+        """Checkpoints are spaced `by_time`, or else one is saved at each validation."""
+        self.summarizer, self.trainer, self.validation = summarizer, trainer, validation
         self.parts: dict[str, Any] = {"model": summarizer.model, "optimizer": trainer.optimizer}
         self.parts["scaler"] = trainer.scaler
-        self.batcher = replace(trainer.batcher, rank=0, world_size=1)
-        self.validation = Pairs(validation.rows[:: ceil(len(validation) / VALIDATION_ROWS)])
+        self.by_time, self.began, self.saved_at = by_time, time.monotonic(), -inf
 
     def restore(self, state: dict[str, Any] | None) -> int:
         """Returns how many updates are done."""
@@ -65,7 +67,24 @@ class Training:
         for name, part in self.parts.items():
             if state[name]:  # the scaler's is empty unless the run was in float16
                 part.load_state_dict(state[name])
+        if "vocabulary" in state:  # another version of SentencePiece might have learned another
+            tokenizer = data.PegasusTokenizer(state["vocabulary"])
+            self.summarizer.tokenizer = self.trainer.batcher.tokenizer = tokenizer
         return state["step"]
+
+    def checkpoint(self, run: Run, step: int) -> None:
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        if isinstance(tokenizer := self.summarizer.tokenizer, data.PegasusTokenizer):
+            state["vocabulary"] = tokenizer.pieces.serialized_model_proto()
+        run.save_checkpoint({"step": step, **state})
+        self.saved_at = time.monotonic()
+
+    def is_due(self, validated: bool) -> bool:
+        """By time, the first validation saves too, so that a disk that is too small shows early."""
+        if not self.by_time:
+            return validated
+        waited = time.monotonic() - max(self.began, self.saved_at)
+        return waited >= CHECKPOINT_SECONDS or (validated and self.saved_at == -inf)
 
     def fit(self, pairs: Pairs, run: Run | None) -> None:
         with reading(run.checkpoint if run else "The checkpoint"):
@@ -95,8 +114,7 @@ class Training:
                 shown = {name: f"{figures[name]:.3f}" for name in ("nll", "kl") if name in figures}
                 bar.set_postfix(loss=f"{figures['loss']:.3f}", **shown, refresh=False)
                 bar.update()
-                release_memory()
-                if due := step % save_every == 0 or step == steps:
+                if validated := step % save_every == 0 or step == steps:
                     figures["validation_loss"] = self.validate(run, step)
                 run.append_log(line := log_line(update, figures))
                 mirror(line)
@@ -104,9 +122,8 @@ class Training:
                     self.save(run.folder / "last")
                 if step == steps:
                     run.update_record(best=run.best())  # this marks the training as done
-                elif due or stop:
-                    states = {name: part.state_dict() for name, part in self.parts.items()}
-                    run.save_checkpoint({"step": step, **states})
+                elif stop or self.is_due(validated):
+                    self.checkpoint(run, step)
                 if stop:
                     note(f"Saved at update {step}. Type the same command to continue.")
                     raise SystemExit(128 + stop[0])
@@ -122,7 +139,7 @@ class Training:
             )
             if (best := run.best())["step"]:  # the loss may now be measured otherwise
                 kept = models.load(str(run.model)).model.to(self.trainer.device)
-                best["validation_loss"] = self.loss(kept)
+                best["validation_loss"] = self.trainer.validate(kept, self.validation)
                 write_json(run.model / "validation.json", best)
                 note(f"The best model's validation loss is now {best['validation_loss']:.4f}.")
             run.adopt()
@@ -137,18 +154,13 @@ class Training:
 
     def show_views(self, pair: tuple[str, str]) -> None:
         tokenizer, trainer = self.summarizer.tokenizer, self.trainer
-        prefix = self.batcher.collate([self.batcher.example(*pair)], 1).prefix[0]
+        prefix = trainer.batcher.collate([trainer.batcher.example(*pair)], 1).prefix[0]
         torch.manual_seed(trainer.recipe.seed)
         masked = rteafor.mask_tokens(prefix, -1, trainer.recipe.beta, trainer.keep)
         note("The decoder sees each summary twice:")
         for name, view in ("true:  ", prefix), ("masked:", masked):
             words = ["<mask>" if i == -1 else tokenizer.decode([i]) for i in view.tolist()]
             note(f"  {name} {one_line(' '.join(words), 400)}")
-
-    def loss(self, model: Transformer) -> float:
-        examples = [self.batcher.example(*pair) for pair in self.validation]
-        batches = self.batcher.micro_batches(examples)
-        return rteafor.validation_loss(model, batches, self.trainer.dtype)
 
     def save(self, folder: Path, validation: dict[str, float] | None = None) -> None:
         with staged(folder) as stage:
@@ -159,9 +171,8 @@ class Training:
 
     def validate(self, run: Run, step: int) -> float:
         """Measure the validation loss, show a summary, and save the weights if they are best."""
-        summarizer, loss = self.summarizer, self.loss(self.summarizer.model)
-        if not isfinite(loss):
-            raise FloatingPointError(f"The validation loss stopped being finite at update {step}")
+        summarizer, device = self.summarizer, self.trainer.device
+        loss = self.trainer.validate(summarizer.model, self.validation)
         verdict = ""
         if loss <= run.best()["validation_loss"]:
             verdict = " (the best so far)"
@@ -169,7 +180,10 @@ class Training:
         note(f"Update {step}: validation loss {loss:.4f}{verdict}")
 
         document, reference = self.validation[0]
-        [sample] = summarizer.summarize([document], device=self.trainer.device, precision="fp32")
+        with warnings.catch_warnings(action="ignore"):  # that the summary is cut off
+            [sample] = summarizer.summarize(
+                [document], device=device, precision="fp32", progress=False
+            )
         note(f"  reference: {one_line(reference, 400)}\n  model:     {one_line(sample, 400)}")
         return loss
 

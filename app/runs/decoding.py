@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..console import note, progress
+from ..console import explained, note, progress
 from ..core import Summarizer
 from ..settings import Flags
 
@@ -10,23 +10,22 @@ from ..settings import Flags
 def summarize(summarizer: Summarizer, documents: Sequence[str], settings: Flags) -> list[str]:
     machine = {name: settings[name] for name in ("device", "precision", "decode_batch")}
     found = []
-    with progress("decoding", len(documents), "document") as bar:
+    with explained(), progress("decoding", len(documents), "document") as bar:
         for summary in summarizer.stream(documents, **machine):
             found.append(summary)
             bar.update()
 
     rows, bos = len(found), summarizer.tokenizer.bos
-    if empty := sum(not summary.ids for summary in found):
-        note(f"Warning: {empty} of {rows} documents are empty, and so are their summaries.")
-    if cut := sum(summary.source.truncated for summary in found):
+    filled = sum(bool(document.strip()) for document in documents)
+    if cut := sum(summary.source.truncated for summary in found if summary.ids):
         note(
-            f"{cut} of {rows - empty} documents ({cut / (rows - empty):.1%}) are truncated to "
+            f"{cut} of {filled} documents ({cut / filled:.1%}) are truncated to "
             f"{summarizer.search.max_source_len} tokens (--max-source-len)."
         )
     if doubled := sum(summary.ids[:2] == 2 * bos for summary in found if bos):
         note(
             f"Warning: {doubled} of {rows} summaries begin with a second <s>. A bart-large does so "
-            "if <s> was among its labels, as in our first release. Train it again."
+            "if <s> was among its labels. Train it again."
         )
     if blank := sum(bool(summary.ids) and not summary.text for summary in found):
         note(

@@ -8,6 +8,7 @@ predictions.jsonl   a line for each decoded row
 metrics.json        the scores. It is written last, so it marks the run as finished
 """
 
+import errno
 import json
 import os
 import platform
@@ -24,12 +25,13 @@ from zipfile import ZipFile
 import torch
 from filelock import FileLock, Timeout
 
-from ..console import UserError
+from ..console import UserError, note
+from ..core import model
 from ..files.readers import Prediction, Row, read_predictions
 from ..machine import hardware
 from ..scoring import scores
-from ..settings import Flags
-from ..storage import STAGE, check_version, reading, staged, write_json, writing
+from ..settings import Flags, announce
+from ..storage import check_version, reading, staged, write_json, writing
 from . import identity
 
 FORMAT_VERSION = 1  # of run.json and checkpoint.pt
@@ -65,14 +67,14 @@ class Run:
         """What run.json says, if this is the same run. Any other folder is refused."""
         path = self.folder / "run.json"
         if not path.exists():
-            if {file.name for file in self.folder.glob("*")} - {LOCK, HOLDER, STAGE}:
+            if model.contents(self.folder) - {
+                LOCK,
+                HOLDER,
+                ".partial",
+            }:  # an older release's scratch
                 raise UserError(f"{self.folder} holds other files. Name a new folder with --out.")
-            return {
-                "format_version": FORMAT_VERSION,
-                "command": self.command,
-                "seconds": 0,
-                "code": [],
-            }
+            begun = {"format_version": FORMAT_VERSION, "command": self.command}
+            return begun | {"seconds": 0, "code": [], "max_len_follows": True}
         with reading(path):
             record = json.loads(path.read_bytes())
             check_version(record, path, FORMAT_VERSION)
@@ -102,8 +104,12 @@ class Run:
         )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Claim the folder. The system frees the lock when this process ends, however it ends."""
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder. The system frees the lock when this process ends, however it ends."""
+        if is_finished(self.folder):  # it is only read
+            note(f"{self.folder} is finished. These are its results.")
+            yield
+            return
         lock, holder = FileLock(self.folder / LOCK), self.folder / HOLDER
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -115,13 +121,19 @@ class Run:
                     f"{self.folder} is in use by {who}. Wait for it, stop it, or use another "
                     f"--out. If it has ended, delete {lock.lock_file}."
                 ) from None
+            except OSError as error:
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+                note(f"Warning: this disk has no locks. Start no second run in {self.folder}.")
         try:
             with writing(self.folder):
                 holder.write_text(f"process {os.getpid()} on {platform.node()}")
             self.record = self.read_record()  # another run may have come and gone since we looked
-            shutil.rmtree(self.model / STAGE, ignore_errors=True)
+            for scratch in list(self.folder.rglob(f"{model.SCRATCH}*")):  # of a killed process
+                shutil.rmtree(scratch, ignore_errors=True)
             has_begun = any(path.exists() for path in (self.checkpoint, self.model, self.metrics))
             self.update_record(code=self.code if has_begun else [identity.code()])
+            announce(self.settings | {"out": str(self.folder)})
             yield
         finally:
             holder.unlink(missing_ok=True)

@@ -5,12 +5,15 @@ import re
 from functools import cache
 from inspect import getsource
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..console import spelled
-from ..core import FIVE
+from ..core import FIVE, rteafor
+from ..scoring.paper import PEGASUS, TABLE_1
 from ..settings import DEFAULTS, MACHINE, Flags
-from ..storage import digest, hashed_folder
+from ..storage import destination, digest, hashed_folder
+from . import ablations
 
 # Part of the stored format: what run.json holds for a setting that nobody chose. These stay out of
 # a folder's hash. They never follow the defaults, so an edited default starts a run of its own.
@@ -39,7 +42,7 @@ def chosen(command: str, settings: Flags) -> Flags:
 
 def folder_for(command: str, settings: Flags) -> Path:
     if settings["out"]:
-        return Path(settings["out"]).expanduser()
+        return destination(settings["out"])
     data = re.sub(r"[^\w-]+", "-", Path(settings["dataset"]).stem).strip("-") or "data"
     name = f"{data}-{settings.get('method', command)}"
     return hashed_folder(name, sorted(chosen(command, settings).items()))
@@ -63,15 +66,30 @@ def differences(
 
 def without_comments(source: str) -> str:
     tree = ast.parse(source)
+    node: Any
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
+        has_body = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if has_body and ast.get_docstring(node):
             del node.body[0]
     return ast.unparse(tree)
 
 
 @cache
-def code() -> str:
-    """A fingerprint of the five files, which comments, docstrings and layout do not change."""
-    return digest(without_comments(getsource(module)).encode() for module in FIVE)
+def code(*more: ModuleType) -> str:
+    """A fingerprint of the code that trains. Comments, docstrings and layout do not change it."""
+    modules = *FIVE, ablations, *more
+    return digest(without_comments(getsource(module)).encode() for module in modules)
+
+
+def published_scores(settings: Flags) -> dict[str, float] | None:
+    """The paper's scores, if the data, the model and every setting are the paper's."""
+    row = dataset, model, _ = settings["dataset"], settings["model"], settings.get("method", "")
+    if row not in TABLE_1:
+        return None
+    paper = {name: settings[name] for name in ("dataset", "model", "method", "seed")}
+    paper |= {"preset": dataset, "warmup": rteafor.WARMUP, **rteafor.PRESETS[dataset]}
+    paper |= {"lr": rteafor.PEGASUS_LR} if model == PEGASUS else {}
+    if chosen("train", settings) != chosen("train", paper):
+        return None
+    longest = "rougeLsum" if dataset == "cnndm" else "rougeL"  # CNN/DM's is split into sentences
+    return dict(zip(("rouge1", "rouge2", longest), TABLE_1[row], strict=True))

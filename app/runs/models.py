@@ -1,6 +1,7 @@
 """convert_weights.load, with a short message for whatever is wrong with the model's files."""
 
 import pickle
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,9 +14,8 @@ from tokenizers.models import BPE
 
 from ..console import UserError, cause, explained, note
 from ..core import FIVE, Config, Summarizer, Transformer, beam, convert_weights, data
-from ..files import demo
 from ..files.readers import Row
-from ..settings import Flags, Options
+from ..settings import Flags, Options, is_ours
 from ..storage import BUGS, digest, reading
 
 TRAINED_ON = "trained_on.txt"  # beside a run's weights: a hash of each training document
@@ -37,6 +37,10 @@ def loading(name: str) -> Iterator[None]:
 
 
 def locate(name: str, weights: bool = False) -> Path:
+    if is_ours(name, "tiny"):
+        raise UserError(
+            "tiny knows nothing until it is trained. Train it, and name its run's folder."
+        )
     with loading(name):
         try:
             return convert_weights.locate(name, weights)
@@ -63,19 +67,20 @@ def try_out(summarizer: Summarizer) -> None:
     model.train()(ids, ids >= 0, ids[None])
     model.eval()
     brief: Flags = {"max_source_len": 3, "min_len": 0, "max_len": 3}
-    summarizer.summarize(["a"], device="cpu", precision="fp32", **brief)
+    with warnings.catch_warnings(action="ignore"):  # that the summary is cut off
+        summarizer.summarize(["a"], device="cpu", precision="fp32", **brief)
 
 
 def configuration(name: str) -> Config:
     """So that a run is planned, and perhaps refused, before its weights are downloaded."""
     tokenizer = data.BartTokenizer(BPE({"<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3, "a": 4}, []))
     for family in "bart", "pegasus":  # a bug in the code shows here, and no file is blamed for it
-        model = Transformer(replace(demo.CONFIG, family=family, vocab_size=8))
+        model = Transformer(replace(convert_weights.TINY, family=family, vocab_size=8))
         try_out(Summarizer(model, tokenizer, beam.Search()))
     folder = locate(name)
     with loading(name), torch.device("meta"):
-        is_ours = convert_weights.is_converted(folder)
-        config = Config.load(folder) if is_ours else convert_weights.config_from_hf(folder)
+        is_saved = convert_weights.is_converted(folder)
+        config = Config.load(folder) if is_saved else convert_weights.config_from_hf(folder)
         return Transformer(config).config
 
 
@@ -85,24 +90,17 @@ def load(name: str) -> Summarizer:
     with loading(name):
         summarizer = convert_weights.load(folder)
         try_out(summarizer)
-        check_added_tokens(name, folder, summarizer)
+        check_added_tokens(folder, summarizer)
     return summarizer
 
 
-def check_added_tokens(name: str, folder: Path, summarizer: Summarizer) -> None:
+def check_added_tokens(folder: Path, summarizer: Summarizer) -> None:
     listed = convert_weights.read_json(folder / "tokenizer.json").get("added_tokens", [])
     added = {token["content"]: token["id"] for token in listed}
     for token, id in (added or convert_weights.read_json(folder / "added_tokens.json")).items():
-        if data.CONTROL.fullmatch(token):
-            continue
-        if id not in summarizer.tokenizer.encode(token):
+        if not data.CONTROL.fullmatch(token) and id not in summarizer.tokenizer.encode(token):
             note(f"Warning: added tokens, such as {token!r}, are read only from a tokenizer.json.")
             return
-        if id >= summarizer.model.config.vocab_size:
-            raise UserError(
-                f"{name} has no embedding for its added token {token!r}. Call "
-                "resize_token_embeddings in Transformers, and save it again."
-            )
 
 
 def fingerprint(summarizer: Summarizer) -> str:

@@ -339,7 +339,7 @@ class Summarizer:
         check_number("decode_batch", decode_batch, 1, inf)
         tokenizer, config, device = self.tokenizer, self.model.config, choose_device(device)
         search = settle(self.search, changes, config)
-        dtype = DTYPES[choose_precision(precision, device, config.family, config.width)]
+        dtype = DTYPES[choose_precision(precision, device, config.family)]
         model = for_search(self.model, device, dtype)
 
         sources = [encode(tokenizer, text, search.max_source_len) for text in texts]
@@ -353,7 +353,7 @@ class Summarizer:
             ids = [token for token in padded[1:] if token != -1]
             return Summary(row, sources[row], ids, tokenizer.decode(ids).strip())
 
-        cut = 0
+        best: list[Summary] = []
         batches = source_batches([sources[row].ids for row in rows], decode_batch, tokenizer.pad_id)
         for indices, source, mask in batches:
             pools, scores = search_pools(model, source.to(device), mask.to(device), search)
@@ -362,16 +362,23 @@ class Summarizer:
                     "The model's predictions are not finite. If its training diverged, train again "
                     "with a lower `lr`. Otherwise set `precision` to fp32."
                 )
-            for index, pool, its_scores in zip(
-                indices, pools.tolist(), scores.tolist(), strict=True
-            ):
-                cut += pool[0][-1] != -1
+            for i, pool, its_scores in zip(indices, pools.tolist(), scores.tolist(), strict=True):
                 found = zip(pool, its_scores, strict=True)
-                yield [(summary(rows[index], ids), score) for ids, score in found if score > -inf]
+                best.append(summary(rows[i], pool[0]))
+                yield [(summary(rows[i], ids), score) for ids, score in found if score > -inf]
             release_memory(device)
-        if cut:
-            note = f"{cut} of {len(rows)} summaries were cut off at `max_len` {search.max_len}."
-            warn(f"{note} Raise it for longer ones.", stacklevel=2)
+        _warn_of_faults(best, search.max_len, tokenizer.bos)
+
+
+def _warn_of_faults(summaries: list[Summary], max_len: int, bos: list[int]) -> None:
+    def count(fault: Callable[[Summary], Any], problem: str, remedy: str) -> None:
+        if found := sum(bool(fault(summary)) for summary in summaries):
+            warn(f"{found} of {len(summaries)} summaries {problem}. {remedy}.", stacklevel=4)
+
+    count(lambda x: 1 + len(x.ids) == max_len, f"were cut off at `max_len` {max_len}", "Raise it")
+    count(lambda x: not x.text, "came out empty", "Train for longer, lower `lr` or set `min_len`")
+    remedy = "A bart-large does so if <s> was among its labels. Train it again"
+    count(lambda x: bos and x.ids[:2] == 2 * bos, "begin with a second <s>", remedy)
 
 
 def _is_ours(config: Path) -> bool:

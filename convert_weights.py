@@ -360,9 +360,7 @@ def export(summarizer: Summarizer, folder: str | Path) -> None:
     """Write a new folder that Transformers' `from_pretrained` takes."""
     folder = Path(folder).expanduser().resolve()
     if contents(folder):
-        raise FileExistsError(
-            f"{folder} is not empty, and is never overwritten. Name a new folder."
-        )
+        raise FileExistsError(f"{folder} is not empty. Name a new folder.")
     if not summarizer.model.is_finite():
         raise ValueError("The weights are NaN or infinite. Train again with a lower `lr`.")
     with staged(folder) as stage:

@@ -357,6 +357,9 @@ def load_tokenizer(folder: Path, family: str) -> Tokenizer:
             token["special"] = bool(CONTROL.fullmatch(token["content"]))
         settings |= {"truncation": None, "padding": None}
         saved = tokenizers.Tokenizer.from_str(json.dumps(settings))
+    added = json.loads(file.read_bytes()) if (file := files.get("added_tokens.json")) else []
+    if not saved and (words := [word for word in added if not CONTROL.fullmatch(word)]):
+        warn(f"Added tokens, such as {words[0]!r}, need a tokenizer.json.", stacklevel=2)
     if family == "pegasus" and "spiece.model" in files and not (saved and added_words(saved)):
         return PegasusTokenizer(files["spiece.model"].read_bytes())
     if family == "pegasus" and saved:
@@ -369,10 +372,8 @@ def load_tokenizer(folder: Path, family: str) -> Tokenizer:
     tokenizer = BartTokenizer(saved or tokenizers.models.BPE.from_file(vocab, merges))
     if "tokenizer_config.json" in files:  # in HF, this has the last word
         splitter = tokenizer.bpe.pre_tokenizer
-        settings = json.loads(files["tokenizer_config.json"].read_bytes())
-        splitter.add_prefix_space = bool(
-            settings.get("add_prefix_space", splitter.add_prefix_space)
-        )
+        config = json.loads(files["tokenizer_config.json"].read_bytes())
+        splitter.add_prefix_space = bool(config.get("add_prefix_space", splitter.add_prefix_space))
     return tokenizer
 
 
@@ -412,18 +413,14 @@ def as_pairs(pairs: Any, name: str = "pairs") -> list[tuple[str, str]]:
             case {"document": document, "summary": summary} | [document, summary]:
                 found.append((_as_text(document, name), _as_text(summary, name)))
             case Mapping():
-                raise TypeError(
-                    f"`{name}` has the columns {list(row)}. Rename the two to use as 'document' "
-                    "and 'summary'."
-                )
+                remedy = "Rename the two to use as 'document' and 'summary'."
+                raise TypeError(f"`{name}` has the columns {list(row)}. {remedy}")
             case _:
                 raise TypeError(f"`{name}` holds {row!r:.60}. Give (document, summary) strings.")
     usable = [pair for pair in found if all(map(str.strip, pair))]
     if not usable:
         raise ValueError(f"`{name}` has none with both a document and a summary. Add some.")
     if left_out := len(found) - len(usable):
-        warn(
-            f"{left_out} of {len(found)} rows of `{name}` have an empty side, and are left out.",
-            stacklevel=3,
-        )
+        note = f"{left_out} of {len(found)} rows of `{name}` have an empty side, and are left out."
+        warn(note, stacklevel=3)
     return usable

@@ -77,7 +77,7 @@ class Memory(NamedTuple):
 
 def attend(queries: Tensor, memory: Memory, p: float) -> Tensor:
     """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
-    if p > 0 and queries.is_cpu:  # the same, by a way that is faster there
+    if _fused_is_slow(queries, p):  # only on a CPU, which then gets the same thing written out
         return _attend_on_cpu(queries, memory, p)
     return F.scaled_dot_product_attention(queries, *memory, p, is_causal=memory.mask is None)
 
@@ -402,10 +402,12 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise ValueError(f"There is no device {name} here. Set `device` to {' or '.join(present)}.")
     if name.startswith("cuda"):  # cuDNN's attention plans anew for each shape, and ours vary
         torch.backends.cuda.enable_cudnn_sdp(False)
+    if name == "cpu":
+        _keep_freed_memory()
     return torch.device(name)
 
 
-def choose_precision(name: str, device: torch.device, family: str, width: int = 1024) -> str:
+def choose_precision(name: str, device: torch.device, family: str) -> str:
     """The best that the device computes in hardware, if `name` is "auto". The rest is emulated."""
     if name not in ("auto", *DTYPES):
         raise ValueError(f"`precision` is {name!r}. Choose from auto, {', '.join(DTYPES)}.")
@@ -413,28 +415,38 @@ def choose_precision(name: str, device: torch.device, family: str, width: int = 
         return name
     if device.type != "cuda":
         native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-        return (
-            "bf16" if native and width >= 512 else "fp32"
-        )  # small products do not repay the casts
+        return "bf16" if native else "fp32"
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return "bf16"
     has_fp16 = torch.cuda.get_device_capability(device) >= (7, 0)
     return "fp16" if has_fp16 and family == "bart" else "fp32"  # PEGASUS overflows in float16
 
 
+# Memory that is new to a process is slow at first use, and glibc hands large blocks back as soon
+# as they are freed. So we tell it to keep them, and hand them back ourselves when they pile up.
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _released_at = 0.0
 
 
-def release_memory(device: torch.device) -> None:
-    """Each batch has another shape, so without this the memory in use grows by gigabytes.
+def _keep_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
+        _GLIBC.mallopt(-1, -1)  # M_TRIM_THRESHOLD: the heap never shrinks by itself
 
-    What is handed back is slow to get again, so quick updates do it only now and then.
-    """
+
+def _holds_too_much() -> bool:
+    """Over 6 GB, or over a third of the machine's memory."""
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages > min(6e9 / os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_PHYS_PAGES") / 3)
+
+
+def release_memory(device: torch.device) -> None:
+    """Each batch has another shape, so without this the memory in use grows by gigabytes."""
     global _released_at
     if time.monotonic() - _released_at < 5:
         return
-    if platform.libc_ver()[0] == "glibc":  # the holes in its heap
-        ctypes.CDLL(None).malloc_trim(0)
+    if _GLIBC and _holds_too_much():
+        _GLIBC.malloc_trim(0)
     if device.type == "mps":  # its buffers, and the graph that it keeps for each shape
         torch.mps.empty_cache()
         if hasattr(torch.mps, "clear_graph_cache"):
@@ -461,8 +473,17 @@ def dropout(x: Tensor, p: float) -> Tensor:
     return (x * kept).div_(1 - p)
 
 
+def _fused_is_slow(queries: Tensor, p: float) -> bool:
+    """A CPU has no fused attention with dropout, and a slow gradient for it in bfloat16.
+
+    Written out, attention keeps its weights for the gradient, which only short texts can afford.
+    """
+    is_short = queries.size(-2) <= 128
+    needs_gradient = queries.requires_grad and queries.dtype == torch.bfloat16
+    return queries.is_cpu and (p > 0 or (needs_gradient and is_short))
+
+
 def _attend_on_cpu(queries: Tensor, memory: Memory, p: float) -> Tensor:
-    """The CPU has no fused attention with dropout, so here it is written out, with our dropout."""
     keys, values, mask = memory
     scores = (queries * queries.size(-1) ** -0.5) @ keys.mT  # (N, H, queries, L)
     if mask is None:

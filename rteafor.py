@@ -399,7 +399,7 @@ class Trainer:
         self.keep = [*tokenizer.bos, tokenizer.pad_id]  # what is never masked
         self.method = recipe.method if callable(recipe.method) else METHODS[recipe.method]
         self.device = choose_device(device)
-        self.dtype = DTYPES[choose_precision(precision, self.device, config.family, config.width)]
+        self.dtype = DTYPES[choose_precision(precision, self.device, config.family)]
         max_tokens = default_max_tokens(config) if max_tokens is None else max_tokens
         check_number("max_tokens", max_tokens, 1, inf)
         self.batcher = Batcher(

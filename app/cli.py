@@ -8,7 +8,6 @@ from collections.abc import Callable
 from . import commands
 from .console import UserError, cause, is_out_of_memory, note, silence, spelled
 from .flags import Parser, add_settings, encoding, folder_name, model_name, understood
-from .machine import hardware
 from .settings import DEFAULTS, NAMES, Flags
 
 COMMANDS = {
@@ -34,20 +33,16 @@ def parser_for(command: str) -> Parser:
     if command in NAMES:
         add_settings(parser, command, REQUIRED[command])
     if command == "summarize":
-        parser.add_argument(
-            "files", nargs="+", metavar="FILE", help="a document or a table; - is standard input"
-        )
+        about = "a document or a table; - is standard input"
+        parser.add_argument("files", nargs="+", metavar="FILE", help=about)
         about = "write the rows, with a prediction column, as .csv, .jsonl or .xlsx"
         parser.add_argument("--output", metavar="FILE", help=about)
     if command == "score":
         parser.usage = None
         parser.add_argument("predictions", help="a summary a line, or a run's predictions.jsonl")
         parser.add_argument("references", nargs="*", default=[], help="files of a reference a line")
-        parser.add_argument(
-            "--against",
-            metavar="OTHER",
-            help="other predictions in the same form: print the difference and its 95%% interval",
-        )
+        about = "other predictions in the same form: print the difference and its 95%% interval"
+        parser.add_argument("--against", metavar="OTHER", help=about)
         parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
         parser.add_argument("--encoding", type=encoding, default=DEFAULTS["encoding"])
     return parser
@@ -62,7 +57,6 @@ def parse(command: str, words: list[str]) -> Flags:
 
 
 def execute(command: Callable[[Flags], object], typed: Flags) -> None:
-    hardware.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     try:
@@ -107,8 +101,6 @@ def main(argv: list[str] | None = None) -> None:
 def convert_main(argv: list[str] | None = None) -> None:
     parser = Parser(description="Convert a BART or PEGASUS checkpoint to our format, or back.")
     parser.add_argument("source", type=model_name, help="a Hub name, or a model's or run's folder")
-    parser.add_argument(
-        "dest", type=folder_name, help="the folder to write, which must be new or empty"
-    )
+    parser.add_argument("dest", type=folder_name, help="the folder to write: a new or empty one")
     parser.add_argument("--to-hf", action="store_true", help="write Hugging Face's format")
     execute(commands.convert, vars(parser.parse_args(argv)))

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -79,9 +80,17 @@ def aligned(rows: list[list[str]]) -> str:
     return "\n".join("   ".join(line).rstrip() for line in lines)
 
 
+def side_by_side(texts: dict[str, str]) -> str:
+    """Texts to be compared, one below the other, each beside its label."""
+    width = max(map(len, texts)) + 2
+    indent, lines = "\n" + " " * width, (one_line(text, 400) for text in texts.values())
+    wrapped = (indent.join(textwrap.wrap(line, max(40, 100 - width))) for line in lines)
+    return "\n".join(f"{x + ':':<{width}}{text}" for x, text in zip(texts, wrapped, strict=True))
+
+
 def cause(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
-    return one_line(str(error) or type(error).__name__, 200).rstrip(".")
+    return one_line(str(error) or type(error).__name__, 200).rstrip(".").replace("`", "")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import re
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields
@@ -13,7 +14,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
 from .console import cause, spelled
 from .core import beam, model, rteafor
-from .settings import DEFAULTS, KINDS, NAMES, SEARCH, Flags, is_ours
+from .settings import DEFAULTS, KINDS, NAMES, SEARCH, Flags
 
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
 TABLES: Flags = {"method": rteafor.METHODS, "preset": rteafor.PRESETS}
@@ -40,7 +41,7 @@ def number(low: float, high: float) -> Callable[[str], Any]:
         try:
             return beam.check_number("it", value, low, high)
         except ValueError as error:
-            raise argparse.ArgumentTypeError(cause(error).replace("`", "")) from None
+            raise ArgumentTypeError(cause(error)) from None
 
     return parse
 
@@ -49,29 +50,25 @@ def encoding(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)
     except LookupError:
-        raise argparse.ArgumentTypeError(
-            f"{name!r} is no text encoding; try utf-8 or cp1252"
-        ) from None
+        raise ArgumentTypeError(f"{name!r} is no text encoding; try utf-8 or cp1252") from None
     return name
 
 
 def folder_name(name: str) -> str | None:
     if name != name.encode(errors="replace").decode():  # safetensors could not write in it
-        raise argparse.ArgumentTypeError("this name is not UTF-8; choose another")
+        raise ArgumentTypeError("this name is not UTF-8; choose another")
     return name or None
 
 
 def model_name(name: str) -> str:
     if not name:
-        raise argparse.ArgumentTypeError("the name is empty")
+        raise ArgumentTypeError("the name is empty")
     return name.rstrip("/" + os.sep) or name  # a shell completes a folder's name with a slash
 
 
 def dataset_name(name: str) -> str:
-    if is_ours(name.lower(), "headlines") and not Path(name).exists():
-        return "headlines"
-    if name.lower() in ALIASES:
-        return ALIASES[name.lower()]
+    if name.lower() in ALIASES or (name.lower() == "headlines" and not Path(name).exists()):
+        return ALIASES.get(name.lower(), "headlines")
     name = model_name(name)
     return f"./{name}" if name in ALIASES else name  # xsum/ is the user's own folder
 
@@ -88,18 +85,16 @@ def declared(name: str) -> dict[str, Any]:
     if bool in types:
         return found | {"action": argparse.BooleanOptionalAction}
     if float in types or int in types:
-        kind = float if float in types else int
         limits = beam.limits_of(owner).get(name)
-        return found | {"type": number(*limits) if limits else kind}
+        return found | {"type": number(*limits) if limits else float if float in types else int}
     if name == "target_column":
         return found | {"action": Joined}
-    if str not in types:
-        return found | {"type": unreadable}
-    return found | {"type": named.get(name, str if DEFAULTS[name] else lambda text: text or None)}
+    plain = str if DEFAULTS[name] else lambda text: text or None
+    return found | {"type": named.get(name, plain if str in types else unreadable)}
 
 
 def unreadable(text: str) -> NoReturn:
-    raise argparse.ArgumentTypeError("only a str, int, float or bool can be typed; use finetune")
+    raise ArgumentTypeError("only a str, int, float or bool can be typed; use finetune")
 
 
 def add_settings(parser: Parser, command: str, required: Sequence[str] = ("dataset",)) -> None:

@@ -31,9 +31,7 @@ class Options:
     device: str | None = setting(None, "such as cpu or cuda:1 (default: CUDA, else MPS, else CPU)")
     precision: str = setting("auto", "auto suits the device and the model")
     max_tokens: int | None = setting(None, "tokens per micro-batch (default: what fits)", low=1)
-    decode_batch: int | None = setting(
-        None, "documents searched at once (default: what fits)", low=1
-    )
+    decode_batch: int | None = setting(None, "documents searched at once (else what fits)", low=1)
     save_every: int | None = setting(None, "updates between validations, each with a save", low=1)
     compile: bool = setting(False, "train through torch.compile")
     tensorboard: bool = setting(False, "write the log's figures for TensorBoard too")
@@ -87,6 +85,10 @@ def options_of(typed: Flags) -> Options:
     return Options(**brought | pick(Options, typed))
 
 
+def preset_values(options: Options) -> Flags:
+    return (dict.fromkeys(OWN_MODELS, LENGTHS) | rteafor.PRESETS).get(options.preset or "", {})
+
+
 def unused(name: str) -> list[str]:
     """The flags that make no difference to a method. Only paired_forward has variants."""
     method = rteafor.METHODS[name]
@@ -124,8 +126,7 @@ def recipe_of(typed: Flags, config: Config) -> rteafor.Recipe:
 
 def search_of(typed: Flags, own: beam.Search, config: Config) -> beam.Search:
     """A value comes from a typed flag, else from the preset, else from the model."""
-    name = options_of(typed).preset or ""
-    preset = pick(beam.Search, LENGTHS if name in OWN_MODELS else rteafor.PRESETS.get(name, {}))
+    name, preset = options_of(typed).preset, pick(beam.Search, preset_values(options_of(typed)))
     replaced = [key for key in preset if key not in typed and preset[key] != vars(own)[key]]
     if lost := {key: vars(own)[key] for key in replaced}:
         note(f"The {name} preset replaces the model's own {describe(lost)}.")

@@ -46,7 +46,6 @@ def resident_peak() -> float:
 
 
 def load(entry: Entry, device: str) -> None:
-    hardware.prepare()
     hardware.choose_device(device)
     JOBS.append(entry.load())
 

@@ -12,6 +12,7 @@ import weakref
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -83,7 +84,8 @@ def saved_per_token(config: Config, dtype: torch.dtype) -> tuple[float, float]:
 def peak_at_budget(config: Config, precision: str, S: int, T: int) -> tuple[int, int]:
     """The budget, and the most bytes alive while gradients and Adam's moments are in place."""
     budget, dtype = sizing.token_budget(config, precision, FREE), DTYPES[precision]
-    with FakeTensorMode(), LiveBytes() as live:
+    fused = patch.object(model_file, "_fused_is_slow", lambda *_: False)  # as on a GPU
+    with fused, FakeTensorMode(), LiveBytes() as live:
         model = Transformer(config)
         batch = random_batch(config, max(1, budget // (S + 4 * T)), S, T)
         for _ in range(2):
@@ -95,7 +97,7 @@ def peak_at_budget(config: Config, precision: str, S: int, T: int) -> tuple[int,
 
 
 def main() -> None:
-    hardware.prepare()
+    hardware.choose_device("cpu")
     # Keep what a GPU keeps: a byte for each element of a dropout mask, and no attention weights.
     model_file.dropout = lambda x, p: torch.native_dropout(x, p, True)[0]
     lengths = [(512, 64), (1024, 128), (16, 128), (1024, 4)]

@@ -1,6 +1,5 @@
 """From a recipe's numbers to text."""
 
-import textwrap
 from statistics import fmean
 
 import numpy as np
@@ -47,13 +46,7 @@ def differences(numbers: Numbers) -> str:
 
 
 def samples(numbers: Numbers) -> str:
-    def wrapped(label: str, text: str) -> str:
-        lines = textwrap.wrap(app.console.one_line(text, 400), 100 - 17)
-        return f"{label}:".ljust(17) + ("\n" + " " * 17).join(lines)
-
-    return "\n\n".join(
-        "\n".join(wrapped(*item) for item in sample.items()) for sample in numbers["samples"]
-    )
+    return "\n\n".join(map(app.console.side_by_side, numbers["samples"]))
 
 
 def beams(numbers: Numbers) -> str:

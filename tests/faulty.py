@@ -15,13 +15,13 @@ import torch
 import model
 import rteafor
 from app import cli
-from app.runs import decoding
+from app.runs import evaluating
 
 MOMENTS = {
     "update": (rteafor, "learning_rate"),
     "checkpoint": (torch, "save"),
     "model": (model, "save_file"),
-    "decoding": (decoding, "summarize"),
+    "decoding": (evaluating, "summarize"),
 }
 
 

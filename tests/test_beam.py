@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.runs import models
-from beam import Search, beam_search, block_repeats
+from beam import Search, beam_search, block_repeats, search_pools
 
 START, EOS = 0, 1
 
@@ -64,6 +64,15 @@ def test_lengths_and_forced_tokens():
     endless = Bigrams({(START, 2): 1, (2, 2): 1})
     assert endless.search(max_len=4) == [2, 2, 2]
     assert endless.search(max_len=4, forced_eos=EOS) == [2, 2, EOS]
+
+
+def test_the_scores_of_a_bfloat16_model_are_not_rounded_again():
+    model, source = Bigrams({(START, 2): 0.7, (2, EOS): 0.6}), torch.zeros(1, 1)
+    logits = model.step(torch.tensor([START, 2]), None).bfloat16()
+    model.step = lambda tokens, _: logits[(tokens != START).long()]
+    _, scores = search_pools(model, source, source == 0, Search(beam_size=1, length_penalty=0))
+    expected = logits.float().log_softmax(-1)[[0, 1], [2, EOS]].sum()
+    assert scores.item() == pytest.approx(expected.item(), abs=1e-6)
 
 
 def test_trigram_blocking_breaks_a_loop():

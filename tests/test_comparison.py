@@ -113,3 +113,19 @@ def test_too_few_rows_are_refused_or_warned_of(command, tmp_path):
     assert "two rows or more" in command(*words, fails=True).message
     tiny.write_jsonl(tmp_path / "a.jsonl", rows(6)[:5])
     assert "only 5 rows" in command(*words).err
+
+
+def test_the_rows_that_differ_most_stand_side_by_side(command, train_flags, tmp_path):
+    command(*train_flags, "--out", "a")
+    ours = tiny.read_jsonl(tmp_path / "a/predictions.jsonl")
+    words = [row["reference"].split() for row in ours]
+    for name, kept in {"a/predictions": [1, 99, 0, 1, 99], "b": [1, 0, 99, 1, 99]}.items():
+        texts = [" ".join(row[:n]) for row, n in zip(words, kept, strict=True)]
+        changed = [row | {"prediction": text} for row, text in zip(ours, texts, strict=True)]
+        tiny.write_jsonl(tmp_path / f"{name}.jsonl", changed)
+    won, lost, _ = (x.split() for x in command("score", "a", "--against=b.jsonl").out.split("\n\n"))
+    document = tiny.record(14)["document"].split()
+    assert won[: 3 + len(document)] == ["id:", "014", "document:", *document]
+    assert won[-4 - len(words[1]) :] == ["a", "(100.0):", *words[1], "b.jsonl", "(0.0):"]
+    assert lost[1] == "015" and "(100.0):" in lost
+    assert "document:" not in command("score", "b.jsonl", "--against", "a").out

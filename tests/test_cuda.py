@@ -1,9 +1,8 @@
-"""The GPU against the CPU. Each test also runs on the CPU, which shows that it can fail."""
+"""The GPU against Transformers on the CPU. Where it can, a test runs on the CPU too."""
 
 import json
 import warnings
 from contextlib import contextmanager
-from copy import deepcopy
 from pathlib import Path
 
 import faulty
@@ -55,34 +54,52 @@ def test_a_wait_is_seen(device):
     assert len(waits) == 1
 
 
-def three_updates(summarizer, device, dtype=torch.float32):
-    model = tiny.without_dropout(deepcopy(summarizer.model)).to(device)
-    updates = list(tiny.batcher(summarizer, 200).updates(tiny.pairs(12), 4, 0, range(1, 4)))
-    optimizer = rteafor.make_optimizer(model, 0.01)
-    return lambda: tiny.train(model, tiny.method(beta=1), updates, optimizer, dtype)
+def updates_of(summarizer):
+    return list(tiny.batcher(summarizer, 200).updates(tiny.pairs(12), 4, 0, range(1, 4)))
+
+
+def hfs_losses(folder, updates):
+    """Two full passes of Transformers' model, and a textbook loop."""
+    hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    optimizer, losses = torch.optim.AdamW(hf.parameters(), lr=1e-3, weight_decay=0), []
+    for update in updates:
+        loss = 0
+        for source, mask, prefix, labels, weight in update.batches:
+            views = prefix, rteafor.mask_tokens(prefix, 3, 1, [0, 1])
+            logits = [hf(source, mask.long(), decoder_input_ids=view).logits for view in views]
+            loss += weight * rteafor.rteafor_loss(*logits, labels, alpha=0.5).loss
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(hf.parameters(), 1.0)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
 
 
 @on_both
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03), (torch.float16, 0.03)]
 )
-def test_training_equals_the_cpus_with_one_wait_per_update(hf_folder, device, dtype, tolerance):
+def test_training_equals_hfs_with_one_wait_per_update(hf_folder, device, dtype, tolerance):
     if (device, dtype) == ("cuda", torch.bfloat16) and not torch.cuda.is_bf16_supported(False):
         pytest.skip("this GPU has no bf16")
     summarizer = models.load(str(hf_folder))
-    reference, tested = three_updates(summarizer, "cpu"), three_updates(summarizer, device, dtype)
+    model, updates = tiny.without_dropout(summarizer.model).to(device), updates_of(summarizer)
+    optimizer = rteafor.make_optimizer(model, weight_decay=0)
     with counted_waits(device) as waits:
-        losses = [figures["loss"] for figures in tested()]
-    assert losses == pytest.approx([figures["loss"] for figures in reference()], rel=tolerance)
+        log = tiny.train(model, tiny.method(beta=1), updates, optimizer, dtype)
+    expected = hfs_losses(hf_folder, updates)
+    assert [figures["loss"] for figures in log] == pytest.approx(expected, rel=tolerance)
     assert len(waits) == 3
 
 
 @on_both
-def test_search_equals_the_cpus_with_one_wait_per_step(hf_folder, device):
+def test_search_equals_hfs_with_one_wait_per_step(hf_folder, device):
     model, steps = models.load(str(hf_folder)).model, []
     source, mask = tiny.padded(tiny.hf_config(hf_folder), [12, 3, 7, 9, 2])
     search = Search(beam_size=3, min_len=5, max_len=20)
-    expected = beam_search(model, source, mask, search)
+    hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(hf_folder)
+    expected = tiny.hf_search(hf, source, mask, search)
     moved = model.to(device), source.to(device), mask.to(device)
     model.head.register_forward_hook(lambda *_: steps.append(None))
     with counted_waits(device) as waits:

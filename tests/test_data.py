@@ -137,3 +137,25 @@ def test_updates_hold_similar_lengths_and_change_with_the_epoch_and_the_seed():
     assert sum(lengths[rows].max() * len(rows) for rows in plan) < 1.05 * lengths.sum()
     for other in data.shuffle(lengths, 16, seed=0, epoch=1), data.shuffle(lengths, 16, 1, 0):
         assert not set(map(frozenset, plan)) & set(map(frozenset, other))
+
+
+def test_short_and_long_updates_come_in_no_order():
+    lengths = np.random.default_rng(0).integers(1, 1000, 4000)
+    means = [lengths[rows].mean() for rows in data.shuffle(lengths, 16, seed=0, epoch=0)]
+    assert 0.4 < np.mean(np.diff(means) > 0) < 0.6
+
+
+def test_every_epoch_update_and_process_has_its_own_chance(bart):
+    def updates(rank):
+        return list(tiny.batcher(bart, 999, rank, 2).updates(tiny.pairs(12), 4, 0, range(1, 7)))
+
+    assert len({update.seed for rank in (0, 1) for update in updates(rank)}) == 12
+    rows = [update.examples for update in updates(0)]
+    assert rows[:3] != rows[3:]
+
+
+def test_the_source_mask_hides_exactly_the_padding(bart):
+    batcher = tiny.batcher(bart)
+    examples = [batcher.example(*pair) for pair in tiny.pairs(4)]
+    lengths = batcher.collate(examples, 1).source_mask.sum(1).tolist()
+    assert lengths == [len(example.source.ids) for example in examples] and len(set(lengths)) > 1

@@ -10,7 +10,7 @@ import torch
 import data
 from app.runs import models
 from beam import block_repeats
-from rteafor import rteafor_loss
+from rteafor import ALPHA, rteafor_loss
 
 GUIDE = pages.read("docs/method.md")
 
@@ -26,11 +26,15 @@ def test_the_equations_follow_from_the_table():
     true, masked, kl = map(float, means[5:])
     assert [true, masked, kl] == pytest.approx(np.mean(columns, axis=1), abs=0.006)
 
+    # Only the true word's probability enters L_nll, so one more word can stand for all the others.
+    right = torch.tensor(np.stack(columns[:2])).neg().exp().clamp(max=0.9999)
+    logits = torch.stack([right, 1 - right], dim=-1).log()[:, None]
+    ours = rteafor_loss(*logits, torch.zeros(1, len(rows)).long(), label_smoothing=0).nll.item()
     *halves, nll = stated(r"L_nll = ½ \((\S+) \+ (\S+)\) = (\S+)")
-    assert halves == [true, masked] and nll == pytest.approx((true + masked) / 2, abs=0.006)
+    assert halves == [true, masked] and nll == pytest.approx(ours, abs=0.006)
     assert stated(r"log q\) = (\S+)") == [kl]
-    *terms, loss = stated(r"L_kld = (\S+) \+ 0.04 × (\S+) = (\S+)")
-    assert terms == [nll, kl] and loss == pytest.approx(nll + 0.04 * kl, abs=0.006)
+    *terms, loss = stated(r"L_kld = (\S+) \+ (\S+) × (\S+) = (\S+)")
+    assert terms == [nll, ALPHA, kl] and loss == pytest.approx(ours + ALPHA * kl, abs=0.006)
 
 
 def test_the_trigram_example():

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import data
+import model as model_file
 import rteafor
 from app.console import UserError, is_out_of_memory
 from app.files import corpus
@@ -16,6 +17,7 @@ from app.machine import hardware, sizing
 from app.runs import models
 from app.settings import Options, pick
 from beam import Search
+from bench import memory
 from bench.workload import RANDOM
 
 BART, PEGASUS = RANDOM.values()
@@ -176,10 +178,15 @@ def test_what_each_card_is_given(card, capsys, config, preset, size, bf16):
     else:
         sizing.check_room("it", config, recipe, machine)
         assert machine.max_tokens >= data.cost(recipe.max_source_len, recipe.max_target_len)
-        assert (
-            0.89 < sizing.training_bytes(config, machine.precision, machine.max_tokens) / free < 0.9
-        )
         assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("lengths", [(512, 64), (16, 128)])
+def test_a_micro_batch_of_the_whole_budget_fits_the_card_and_fills_half(monkeypatch, lengths):
+    """The bytes are counted on tensors that have sizes but no values, apart from the estimate."""
+    monkeypatch.setattr(model_file, "dropout", lambda x, p: torch.native_dropout(x, p, True)[0])
+    _, peak = memory.peak_at_budget(replace(BASE, attention_dropout=0), "bf16", *lengths)
+    assert 0.5 < peak / memory.FREE < 0.95
 
 
 def test_the_real_models_have_these_sizes():

@@ -1,15 +1,19 @@
 """load, finetune, summarize and save, and what a researcher can change."""
 
+import json
 import shutil
 from copy import deepcopy
 from pathlib import Path
 
+import datasets
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
 
 import rteafor
+from app import cli
 from app.runs import identity
 
 pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
@@ -67,7 +71,7 @@ def test_a_model_is_saved_over_an_earlier_save_and_over_nothing_else(
 ):
     summarizer.save(tmp_path / "mine")
     again = rteafor.load(tmp_path / "mine")
-    again.save(tmp_path / "mine")  # over the very file that its tensors are mapped from
+    again.save(tmp_path / "mine")  # over the very file that it was read from
     rteafor.finetune(again, zip(*zip(*PAIRS, strict=True), strict=True), steps=2, beam_size=2)
     again.save(str(tmp_path / "mine"))
     saved = rteafor.load(tmp_path / "mine")
@@ -113,17 +117,131 @@ def test_a_wrong_search_setting_is_named(summarizer, wrong):
 
 
 @pytest.mark.parametrize(
-    "pairs", ["ab", ("ab", "cd"), [{"document": "a", "summary": "b"}], [("a", None)], [("a", " ")]]
+    "pairs", ["ab", ("ab", "cd"), [{"text": "a", "summary": "b"}], [("a", 7)], [("a", " ")]]
 )
 def test_what_is_not_pairs_is_not_taken_apart(summarizer, pairs):
     with pytest.raises((TypeError, ValueError), match="pairs"):
         rteafor.finetune(summarizer, pairs)
 
 
-@pytest.mark.parametrize("documents", ["The mill", {"document": "a"}, PAIRS, [None]])
+@pytest.mark.parametrize("documents", ["The mill", {"document": "a"}, PAIRS, [7]])
 def test_what_is_not_a_list_of_documents_is_not_taken_apart(summarizer, documents):
     with pytest.raises(TypeError, match="documents"):
         summarizer.summarize(documents)
+
+
+@pytest.mark.parametrize(
+    ("call", "ours"),
+    [
+        (lambda s: s.summarize(DOCUMENTS, num_beams=4), "beam_size"),
+        (lambda s: s.candidates(DOCUMENTS, max_new_tokens=4), "max_len"),
+        (lambda s: rteafor.finetune(s, PAIRS, learning_rate=1), "lr"),
+        (lambda s: rteafor.finetune(s, PAIRS, eval_dataset=PAIRS), "validation"),
+    ],
+)
+def test_a_keyword_of_transformers_is_answered_with_ours(summarizer, call, ours):
+    with pytest.raises(TypeError, match=f"Try `{ours}`"):
+        call(summarizer)
+
+
+def test_with_validation_both_keep_the_same_update(command, hf_folder, pairs_folder):
+    settings = {"steps": 12, "batch_size": 4, "lr": 0.3, "max_len": 12, "precision": "fp32"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    command("--dataset", pairs_folder, "--model", hf_folder, *flags, "--warmup=12", "--out=run")
+    summarizer, held_out = rteafor.load(hf_folder), tiny.pairs(13)[10:]
+    log = rteafor.finetune(summarizer, PAIRS, validation=held_out, warmup=12, **settings)
+
+    ours, theirs = (
+        {line["step"]: line["validation_loss"] for line in lines if "validation_loss" in line}
+        for lines in (log, tiny.read_jsonl(Path("run/log.jsonl")))
+    )
+    assert ours == theirs and list(ours) == [3, 6, 9, 12]
+    assert min(ours, key=ours.get) < 12  # or the last weights would pass for the best
+    kept = rteafor.load("run").model.state_dict()
+    assert all(
+        torch.equal(x.cpu(), kept[name]) for name, x in summarizer.model.state_dict().items()
+    )
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_progress_is_shown_unless_it_is_turned_off(summarizer, capsys, progress):
+    rteafor.finetune(summarizer, PAIRS, steps=2, progress=progress)
+    out, err = capsys.readouterr()
+    assert not out and ("2/2" in err) == progress
+
+
+RECORDS = [{"id": 7, "summary": summary, "document": document} for document, summary in PAIRS]
+
+
+@pytest.mark.parametrize(
+    "table", [np.array(PAIRS), RECORDS, pd.DataFrame(RECORDS), datasets.Dataset.from_list(RECORDS)]
+)
+def test_a_table_trains_as_its_pairs_do(summarizer, table):
+    expected = rteafor.finetune(deepcopy(summarizer), PAIRS, steps=2, device="cpu")
+    assert rteafor.finetune(summarizer, table, steps=2, device="cpu") == expected
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+def test_a_missing_cell_is_an_empty_one_and_is_counted(summarizer, missing):
+    table = pd.DataFrame([*RECORDS, {"document": "The mill", "summary": missing}], dtype=object)
+    expected = rteafor.finetune(deepcopy(summarizer), PAIRS, steps=2, device="cpu")
+    with pytest.warns(UserWarning, match="1 of 11 rows"):
+        assert rteafor.finetune(summarizer, table, steps=2, device="cpu") == expected
+    assert summarizer.summarize(["The mill", missing], min_len=5)[1] == ""
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame(RECORDS), datasets.Dataset.from_list(RECORDS)])
+def test_a_column_is_summarized_and_a_whole_table_is_not(summarizer, table):
+    expected = summarizer.summarize([document for document, _ in PAIRS], max_len=8)
+    assert summarizer.summarize(table["document"], max_len=8) == expected
+    assert summarizer.summarize(np.array(table["document"]), max_len=8) == expected
+    for whole in table, pd.DataFrame(RECORDS)[["document"]]:
+        with pytest.raises(TypeError, match="Pick a column"):
+            summarizer.summarize(whole)
+
+
+def test_rouge_worked_by_hand():
+    assert rteafor.rouge(["a b c d"], ["a b x"]) == pytest.approx(
+        {"rouge1": 400 / 7, "rouge2": 40, "rougeL": 400 / 7, "rougeLsum": 400 / 7}
+    )
+    several = rteafor.rouge(pd.Series(["a b", "c"]), [["a b", "x"], "c"])
+    assert (several["rouge1"], several["best_rouge1"]) == (75, 100)
+    with pytest.raises(ValueError, match="2 summaries but 1 references"):
+        rteafor.rouge(["a", "b"], ["a"])
+
+
+def test_rouge_is_what_the_command_scores_with(command, train_flags):
+    command(*train_flags, "--min-len", 12, "--out", "run")
+    rows = tiny.read_jsonl(Path("run/predictions.jsonl"))
+    found = rteafor.rouge(*([row[name] for row in rows] for name in ("prediction", "reference")))
+    assert found == json.loads(Path("run/metrics.json").read_bytes())
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0, 2.0])
+def test_candidates_are_hfs_returned_sequences_with_their_scores(hf_folder, tmp_path, penalty):
+    summarizer = rteafor.load(hf_folder)
+    rteafor.export(summarizer, tmp_path / "hf")
+    hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "hf")
+    options = {"device": "cpu", "precision": "fp32", "length_penalty": penalty}
+    pools = summarizer.candidates(DOCUMENTS, beam_size=3, max_len=12, **options)
+    for document, pool in zip(DOCUMENTS, pools, strict=True):
+        source = torch.tensor([tiny.data.encode(summarizer.tokenizer, document, 64).ids])
+        found = hf.generate(
+            source,
+            **{"num_beams": 3, "num_return_sequences": 3, "max_length": 12},
+            **{"length_penalty": penalty, "return_dict_in_generate": True, "output_scores": True},
+        )
+        texts = [summarizer.tokenizer.decode(ids).strip() for ids in found.sequences.tolist()]
+        assert [text for text, _ in pool] == texts
+        assert [score for _, score in pool] == pytest.approx(found.sequences_scores, abs=1e-4)
+
+
+def test_export_writes_what_the_command_does_and_over_nothing(command, hf_folder):
+    command(hf_folder, "theirs", "--to-hf", main=cli.convert_main)
+    rteafor.export(rteafor.load(hf_folder), "ours")
+    assert tiny.contents(Path("ours")) == tiny.contents(Path("theirs"))
+    with pytest.raises(FileExistsError):
+        rteafor.export(rteafor.load(hf_folder), "ours")
 
 
 def test_a_gradient_that_is_not_finite_is_an_exception_and_is_not_saved(summarizer, tmp_path):

@@ -48,6 +48,12 @@ def test_the_kl_is_symmetric_never_negative_and_zero_for_equal_views(seed, scale
     assert rteafor_loss(clean, clean, labels).kl == 0
 
 
+def test_logits_in_bfloat16_are_not_rounded_again():
+    *views, labels = random_views(0)
+    rounded = [view.bfloat16() for view in views]
+    assert rteafor_loss(*rounded, labels) == rteafor_loss(*(x.float() for x in rounded), labels)
+
+
 def test_the_kl_reaches_both_views_and_nothing_is_edited():
     inputs = random_views(0)
     before = [x.detach().clone() for x in inputs]
@@ -104,6 +110,16 @@ def test_the_start_token_bos_and_padding_are_never_masked():
     assert 99 not in tokens
 
 
+def test_the_paired_method_passes_on_each_of_its_settings():
+    logits, seen = torch.randn(1, 2, 5, 9, generator=torch.Generator().manual_seed(0)), []
+    prefix, labels = torch.tensor([[2, 0, 7, 8, 1]]), torch.tensor([[-100, 7, 8, 2, -100]])
+    batch = tiny.data.Batch(None, None, prefix, labels, 1.0)
+    settings = {"mask_id": 3, "keep": [0, 1], "alpha": 0.7, "beta": 1, "label_smoothing": 0.3}
+    out = rteafor.paired_forward(lambda *x: seen.append(x[2]) or logits, batch, **settings)
+    assert seen[0].tolist() == [[[2, 0, 7, 8, 1], [2, 0, 3, 3, 1]]]
+    assert out == rteafor_loss(*logits.unbind(1), labels, alpha=0.7, label_smoothing=0.3)
+
+
 def gradient(model, method, batches):
     model.zero_grad()
     loss = sum(method(model, batch).loss * batch.weight for batch in batches)
@@ -154,3 +170,23 @@ def test_the_loop_equals_a_textbook_one(hf_folder):
         optimizer.step()
         assert (ours["loss"], ours["grad_norm"]) == pytest.approx((loss.item(), norm), rel=1e-5)
     assert tiny.error(model.head.weight, plain.head.weight) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_changes_the_products_and_not_the_gradients_size(hf_folder, dtype):
+    summarizer, seen = models.load(str(hf_folder)), set()
+    updates = list(tiny.batcher(summarizer).updates(tiny.pairs(4), 4, seed=0, steps=range(1, 2)))
+
+    def norm(dtype):
+        model = tiny.without_dropout(deepcopy(summarizer.model)).eval()
+        model.head.register_forward_hook(lambda m, _, out: seen.add((m.training, out.dtype)))
+        optimizer = rteafor.make_optimizer(model, 0)
+        scaler = torch.amp.GradScaler("cpu", 64, growth_interval=1, enabled=dtype == torch.float16)
+        [(_, figures)] = rteafor.train(
+            model, tiny.method(beta=1), updates, optimizer, lambda _: 0.0, scaler, dtype
+        )
+        assert scaler.get_scale() == (128 if dtype == torch.float16 else 1)
+        return figures["grad_norm"]
+
+    assert norm(dtype) == pytest.approx(norm(torch.float32), rel=0.05)
+    assert seen == {(True, dtype), (True, torch.float32)}

@@ -52,6 +52,16 @@ def test_attention_written_out_equals_torchs(monkeypatch):
     assert tiny.error(*gradients) < 1e-5
 
 
+@pytest.mark.parametrize("mask", [None, torch.tensor([0, 0, 0, 0, -torch.inf, -torch.inf])[None]])
+def test_in_bfloat16_attention_and_its_gradient_are_torchs(mask):
+    inputs = torch.randn(3, 2, 4, 6, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    queries, keys, values = inputs.bfloat16()
+    ours = attend(queries, Memory(keys, values, mask), p=0).float()
+    expected = F.scaled_dot_product_attention(*inputs, mask, is_causal=mask is None)
+    gradients = [torch.autograd.grad(y.square().sum(), inputs)[0] for y in (ours, expected)]
+    assert tiny.error(ours, expected) < 0.02 and tiny.error(*gradients) < 0.03
+
+
 @pytest.mark.parametrize("site", ["dropout", "attention_dropout", "activation_dropout"])
 def test_each_dropout_rate_acts_in_training_only(hf_folder, site):
     model = tiny.without_dropout(models.load(str(hf_folder)).model)

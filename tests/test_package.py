@@ -18,6 +18,8 @@ import glob, rteafor, sys
 from importlib.metadata import distribution
 from rteafor import mask_tokens, rteafor_loss
 assert not {"datasets", "rouge_score", "transformers"} & sys.modules.keys()
+assert {"load", "finetune", "rouge", "export", "untrained"} <= set(dir(rteafor))
+assert all(callable(getattr(rteafor, name)) for name in dir(rteafor))
 assert "site" in sys.modules["rteafor"].__file__
 commands = {entry.name: entry.load() for entry in distribution("rteafor").entry_points}
 def run(*words):
@@ -118,7 +120,8 @@ summarizer = rteafor.load(sys.argv[1])
 log = rteafor.finetune(summarizer, [("The mill shut.", "Mill")] * 4, steps=2, beta=0.4)
 summarizer.save("mine")
 assert rteafor.load("mine").summarize(["The mill"]) == summarizer.summarize(["The mill"])
-print(len(log))
+rteafor.export(rteafor.untrained([("The mill shut.", "Mill")]), "exported")
+print(len(log), rteafor.rouge(["a b"], ["a c"])["rouge1"])
 """
 
 
@@ -126,7 +129,7 @@ def test_the_five_files_are_a_whole_program(script, hf_folders, tmp_path):
     for name in FIVE:
         shutil.copy(tiny.ROOT / name, tmp_path)
     out, err = script("-c", LIBRARY, hf_folders["bart"], PYTHONPATH="").communicate()
-    assert out.strip() == "2", err
+    assert out.strip() == "2 50.0", err
 
 
 @pytest.mark.filterwarnings("ignore:Lowering")

@@ -58,6 +58,24 @@ def test_logits(twins):
     assert logits_error(*twins) < TOLERANCE
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_in_training_each_dropout_stands_where_hfs_does_and_has_its_rate(
+    family, tmp_path, monkeypatch
+):
+    """On both sides it is replaced by a function with no chance in it. No label may be seen."""
+
+    def marked(x, p, training=True):
+        return x + p * (3 * x).sin()
+
+    rates = {"dropout": 0.1, "attention_dropout": 0.2, "activation_dropout": 0.3}
+    hf = tiny.hf_model(family, **rates).train()
+    hf.save_pretrained(tmp_path)
+    hf.set_attn_implementation("eager")
+    monkeypatch.setattr(F, "dropout", marked)
+    monkeypatch.setattr(model_file, "dropout", marked)
+    assert logits_error(model_from_hf(tmp_path).train(), hf) < TOLERANCE
+
+
 def test_teacher_forcing_loss_and_gradients(twins):
     ours, hf = twins
     batch = batch_for(hf)

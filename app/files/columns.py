@@ -6,18 +6,8 @@ from typing import NamedTuple
 
 from ..console import UserError, one_line
 
-SOURCE_NAMES = {
-    "document",
-    "article",
-    "text",
-    "dialogue",
-    "source",
-    "src",
-    "input",
-    "body",
-    "content",
-}
-TARGET_NAMES = {"summary", "highlights", "target", "tgt", "output", "abstract", "tldr", "reference"}
+SOURCES = {"document", "article", "text", "dialogue", "source", "src", "input", "body", "content"}
+TARGETS = {"summary", "highlights", "target", "tgt", "output", "abstract", "tldr", "reference"}
 
 
 def plain(name: str) -> str:
@@ -39,14 +29,14 @@ class Columns(NamedTuple):
     def sources(self, header: Sequence[str]) -> list[str]:
         if self.source in header:
             return [name for name in header if name == self.source]
-        wanted = {plain(self.source)} if self.source else SOURCE_NAMES - {plain(self.target or "")}
+        wanted = {plain(self.source)} if self.source else SOURCES - {plain(self.target or "")}
         return [name for name in header if plain(name) in wanted]
 
     def targets(self, header: Sequence[str]) -> list[str]:
         """One split's `summary` may be another's `summary1`, `summary2` and `summary3`."""
         if self.target in header:
             return [name for name in header if name == self.target]
-        wanted = TARGET_NAMES - {plain(self.source or "")}
+        wanted = TARGETS - {plain(self.source or "")}
         if self.target:
             wanted = {plain(name) for name in (self.target, *self.target.split(","))}
         header = sorted(header, key=lambda name: (len(plain(name)), plain(name)))  # by number

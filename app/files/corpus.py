@@ -16,12 +16,8 @@ from .columns import Columns
 from .readers import Row
 
 SPLITS = ("train", "validation", "test")
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "test": "test",
-    "testing": "test",
-} | dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLIT_WORDS |= dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
 HUB = {"xsum": "EdinburghNLP/xsum", "cnndm": "abisee/cnn_dailymail:3.0.0"}
 SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
 OTHER_DATA = {".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target", ".tgt"}
@@ -54,14 +50,10 @@ def folder_sources(folder: Path, encoding: str, columns: Columns) -> Sources:
     def read(files: list[Path]) -> list[Row]:
         if len({SHARD.sub(r"*\1", file.name) for file in files}) > 1:
             names = " and ".join(file.name for file in files[:3])
-            raise UserError(
-                f"{folder} has {names} for the same split. Join them, or move one away."
-            )
+            raise UserError(f"{folder} has {names} for the same split. Join them, or move one.")
         if (shard := SHARD.search(files[0].name)) and int(shard[1]) != len(files):
-            raise UserError(
-                f"{files[0]} is one of {int(shard[1])} shards, but there are {len(files)}. Copy "
-                "the whole split again."
-            )
+            problem = f"is one of {int(shard[1])} shards, but there are {len(files)}"
+            raise UserError(f"{files[0]} {problem}. Copy the whole split again.")
         rows: list[Row] = []
         for file in files:
             rows += readers.read(file, encoding, columns, first_id=len(rows) + 1)
@@ -89,10 +81,8 @@ def hub_sources(name: str, columns: Columns) -> Sources:
     import datasets
 
     def read(split: str) -> list[Row]:
-        records = readers.arrow_rows(
-            f"{name}, {split}", loaded[split].with_format("arrow").iter(1000)
-        )
-        if not (rows := readers.to_rows(records, columns)):
+        batches = loaded[split].with_format("arrow").iter(1000)
+        if not (rows := readers.to_rows(readers.arrow_rows(f"{name}, {split}", batches), columns)):
             raise UserError(f"The {split} split of {name} has no rows. Name another data set.")
         return rows
 
@@ -128,9 +118,7 @@ def hold_out(rows: list[Row], missing: list[str]) -> dict[str, list[Row]]:
     for key, row in zip(keys, rows, strict=True):
         splits[homes.get(key, "train")].append(row)
     for split in missing:
-        note(
-            f"There is no {split} split, so {len(splits[split])} training rows are held out as one."
-        )
+        note(f"With no {split} split, {len(splits[split])} training rows are held out as one.")
     return splits
 
 
@@ -157,18 +145,14 @@ def load(options: Options, wanted: Sequence[str]) -> dict[str, list[Row]]:
     elif on_hub and text.suffix(path) not in readers.SUFFIXES:
         sources = hub_sources(name, columns)
     else:
-        raise UserError(
-            f"There is no file or folder {name}. Give --dataset a path, a Hub name such as "
-            "owner/name, or one of xsum, cnndm, headlines and demo."
-        )
+        kinds = "a path, a Hub name such as owner/name, or one of xsum, cnndm, headlines and demo"
+        raise UserError(f"There is no file or folder {name}. Give --dataset {kinds}.")
 
     splits: dict[str, list[Row]] = {}
     missing = [split for split in SPLITS if split not in sources]
     if "train" in missing and (absent := [split for split in wanted if split in missing]):
-        raise UserError(
-            f"{name} has no {absent[0]} split. Add a file such as {absent[0]}.jsonl "
-            f"({', '.join(readers.SUFFIXES)} are read), or give --dataset the path of one file."
-        )
+        remedy = f"Add a file such as {absent[0]}.jsonl, or give --dataset the path of one file."
+        raise UserError(f"{name} has no {absent[0]} split. {remedy}")
     if missing and {"train", *missing} & set(wanted):
         splits = hold_out(sources["train"](), missing)
         if options.split == "train":
@@ -183,10 +167,8 @@ def is_complete(row: Row) -> bool:
 def trainable(rows: list[Row], split: str) -> Pairs:
     complete = list(filter(is_complete, rows))
     if not complete:
-        raise UserError(
-            f"No {split} row has both a document and a summary. Add them, or name their columns "
-            "with --source-column and --target-column."
-        )
+        remedy = "Add them, or name their columns with --source-column and --target-column."
+        raise UserError(f"No {split} row has both a document and a summary. {remedy}")
     if skipped := len(rows) - len(complete):
         note(f"Skipping {skipped} of {len(rows)} {split} rows, whose document or summary is empty.")
     return Pairs(complete)
@@ -194,9 +176,7 @@ def trainable(rows: list[Row], split: str) -> Pairs:
 
 def fingerprint(rows: list[Row]) -> str:
     """Alternatives come last, so that it begins as it did when they were not yet read."""
-    parts = (
-        (row.id.encode(), row.document, b"" if row.alternatives else row.summary) for row in rows
-    )
+    parts = ((x.id.encode(), x.document, b"" if x.alternatives else x.summary) for x in rows)
     found = f"{len(rows)} rows, {digest(SEPARATOR.join([*part, b'']) for part in parts)}"
     if any(row.alternatives for row in rows):
         found += f", {digest(repr(row.alternatives).encode() for row in rows)}"

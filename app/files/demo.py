@@ -6,11 +6,10 @@ from dataclasses import replace
 from ..core import Summarizer, convert_weights, data
 from .readers import Row
 
+TINY = convert_weights.TINY
 SIZES = {"train": 4000, "validation": 100, "test": 200}
 # Smaller than --model tiny, and with torch's own random weights: templates are quickly learned.
-CONFIG = replace(
-    convert_weights.TINY, width=96, ff_width=256, max_positions=128, from_scratch=False
-)
+CONFIG = replace(TINY, width=96, ff_width=256, max_positions=128, from_scratch=False)
 FACTS = {
     "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",
     "did": "repaired rebuilt reopened repainted cleaned inspected restored strengthened",

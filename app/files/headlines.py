@@ -26,10 +26,8 @@ def archive() -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(URL, str(path), hash_prefix=SHA256)
         except (OSError, RuntimeError, HTTPException) as error:
-            raise UserError(
-                f"The download failed ({cause(error)}). Fetch {URL} some other way, and save it "
-                f"as {path}"
-            ) from error
+            remedy = f"Fetch {URL} some other way, and save it as {path}"
+            raise UserError(f"The download failed ({cause(error)}). {remedy}") from error
     return path
 
 

@@ -48,10 +48,8 @@ def as_utf8(value: Any, where: str, column: str | None) -> bytes:
     if isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
         value = " ".join(value)
     if isinstance(value, list | dict | bytes):
-        raise UserError(
-            f"{where}: {column!r} is a {type(value).__name__}. Make it a string or a list of "
-            'strings. From pandas, write JSON with orient="records".'
-        )
+        remedy = 'Make it a string or a list of strings. From pandas, write orient="records".'
+        raise UserError(f"{where}: {column!r} is a {type(value).__name__}. {remedy}")
     missing = value is None or (isinstance(value, float) and isnan(value))  # as pandas writes it
     value = "" if missing else str(value)
     if len(value) > text.MAX_CHARACTERS:
@@ -64,10 +62,8 @@ def as_utf8(value: Any, where: str, column: str | None) -> bytes:
 
 def summaries(value: Any, where: str, column: str, columns: Columns) -> list[bytes]:
     if isinstance(value, list) and len(value) > 1 and not columns.summary_list:
-        raise UserError(
-            f"{where}: {column!r} is a list. Type --summary-list sentences if they make one "
-            "summary, or --summary-list alternatives if each is a whole one."
-        )
+        remedy = "--summary-list sentences for one summary, --summary-list alternatives for several"
+        raise UserError(f"{where}: {column!r} is a list. Type {remedy}.")
     is_several = isinstance(value, list) and columns.summary_list == "alternatives"
     return [as_utf8(one, where, column) for one in (value if is_several else [value])]
 
@@ -89,10 +85,8 @@ def to_rows(records: Iterable[Record], columns: Columns, first_id: int = 1) -> l
         summary = (*several, *texts, b"")[0]
         rows.append(Row(id, as_utf8(record[source], where, source), summary, several))
     if found and columns.has_summaries and not any(targets for _, targets, _ in found.values()):
-        note(
-            f"No summary column is found among {listed(header)} "
-            f"({where.rpartition(',')[0]}). If there is one, name it with --target-column."
-        )
+        among = f"{listed(header)} ({where.rpartition(',')[0]})"
+        note(f"No summary column is found among {among}. Name any with --target-column.")
     return rows
 
 
@@ -103,10 +97,8 @@ def json_lines(path: Path, encoding: str, remedy: str = "") -> Iterator[Record]:
             try:
                 yield f"{path}, line {number}", parse_json(line)
             except (ValueError, RecursionError) as error:
-                raise UserError(
-                    f"{path}, line {number}, is not valid JSON ({getattr(error, 'msg', error)}). "
-                    f"{remedy}"
-                ) from None
+                problem = f"is not valid JSON ({getattr(error, 'msg', error)})"
+                raise UserError(f"{path}, line {number}, {problem}. {remedy}") from None
 
 
 def opens_a_list(path: Path, encoding: str) -> bool:
@@ -121,9 +113,8 @@ def json_file(path: Path, encoding: str) -> Iterator[Record]:
             content = parse_json(file.read().rstrip() or "[]")
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":
-                raise UserError(
-                    f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it."
-                ) from None
+                problem = f"is not valid JSON ({error.msg})"
+                raise UserError(f"{path}, line {error.lineno}, {problem}. Mend it.") from None
             content = None
         except RecursionError:
             raise UserError(f"{path} is nested too deeply. Write a list of objects.") from None
@@ -131,9 +122,7 @@ def json_file(path: Path, encoding: str) -> Iterator[Record]:
         yield from json_lines(path, encoding)
         return
     if isinstance(content, dict):
-        lists = [
-            v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)
-        ]
+        lists = [x for x in content.values() if x and type(x) is list and type(x[0]) is dict]
         content = lists[0] if len(lists) == 1 else content
     for number, record in enumerate(content if isinstance(content, list) else [content], 1):
         yield f"{path}, row {number}", record
@@ -152,10 +141,8 @@ def parquet(path: Path) -> Iterator[Record]:
             text.check_unpacked(path, size := size + batch.nbytes)
             yield batch
 
-    with (
-        reading(path, "Write it again"),
-        ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
-    ):
+    remedy = "Write it again"
+    with reading(path, remedy), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         text.check_unpacked(path, sum(group.total_byte_size for group in groups))
         yield from arrow_rows(str(path), counted(file.iter_batches(100)))
@@ -208,10 +195,8 @@ def records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
             return parquet(path)
         case ".source" | ".src":
             return line_pairs(path, encoding)
-    raise UserError(
-        f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. If it holds JSON Lines, "
-        "rename it to .jsonl, and if a table, to .tsv or .csv."
-    )
+    remedy = "If it holds JSON Lines, rename it to .jsonl, and if a table, to .tsv or .csv."
+    raise UserError(f"{path} is of no type that we read. Use {', '.join(SUFFIXES)}. {remedy}")
 
 
 def read(path: Path, encoding: str, columns: Columns, first_id: int = 1) -> list[Row]:

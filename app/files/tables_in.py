@@ -20,10 +20,8 @@ HEADER_WITHIN = 30  # lines: titles, notes and empty rows may come first
 class OpenQuote(UserError):
     def __init__(self, path: Path, line: int) -> None:
         self.line = line
-        super().__init__(
-            f"{path}, line {line}: a quote opens a field but does not close it. Put the whole "
-            "field in quotes, and double the quotes inside it."
-        )
+        remedy = "Put the whole field in quotes, and double the quotes inside it."
+        super().__init__(f"{path}, line {line}: a quote opens a field but does not close. {remedy}")
 
 
 def merit(cells: list[str], columns: Columns) -> tuple[int, bool]:
@@ -119,10 +117,8 @@ def named(
         if is_blank(cells):
             continue
         if len(cells) < len(header) or not is_blank(cells[len(header) :]):
-            raise UserError(
-                f"{where}, line {number}: {len(cells)} fields, but the header has {len(header)}. "
-                "Name every column, and in a text file put quotes around text with the separator."
-            )
+            problem = f"line {number}: {len(cells)} fields, but the header has {len(header)}"
+            raise UserError(f"{where}, {problem}. Name every column, and quote any separator.")
         yield f"{where}, line {number}", dict(zip(names, cells, strict=False))
 
 

@@ -50,17 +50,16 @@ def check_output(path: Path, inputs: list[str], records: list[Record]) -> None:
         pass
 
 
-def as_json(value: Any) -> Any:
-    """Numbers that were read as their spelling become numbers again."""
-    if isinstance(value, dict):
-        return {key: as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(as_json, value))
-    return json.loads(value) if isinstance(value, readers.Number) else value
-
-
 def dumped(value: Any) -> str:
-    return json.dumps(as_json(value), ensure_ascii=False, default=str)
+    def restored(x: Any) -> Any:
+        """Numbers that were read as their spelling become numbers again."""
+        if isinstance(x, dict):
+            return {key: restored(item) for key, item in x.items()}
+        if isinstance(x, list):
+            return list(map(restored, x))
+        return json.loads(x) if isinstance(x, readers.Number) else x
+
+    return json.dumps(restored(value), ensure_ascii=False, default=str)
 
 
 def as_text(value: Any) -> str:
@@ -78,10 +77,7 @@ def as_cell(value: Any) -> str:
 def write(path: Path, records: list[Record], summaries: list[str]) -> None:
     header = [*dict.fromkeys(name for record in records for name in record), "prediction"]
     records = [row | {"prediction": one} for row, one in zip(records, summaries, strict=True)]
-    table: list[list[Any]] = [
-        header,
-        *([record.get(name) for name in header] for record in records),
-    ]
+    table: list[list[Any]] = [header, *([row.get(name) for name in header] for row in records)]
     with staged(path.parent) as stage:
         if path.suffix.lower() == ".jsonl":
             lines = "".join(dumped(record) + "\n" for record in records)
@@ -96,10 +92,9 @@ def write_csv(path: Path, table: list[list[str]]) -> None:
     """CSV cannot say that a cell is text, except by the apostrophe that spreadsheets know."""
     if risky := sum(bool(FORMULA.match(cell)) for row in table for cell in row):
         note(f"{risky} texts got a ' before them, so as not to be formulas. .xlsx needs none.")
+    table = [[f"'{cell}" if FORMULA.match(cell) else cell for cell in row] for row in table]
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(
-            [f"'{x}" if FORMULA.match(x) else x for x in row] for row in table
-        )
+        csv.writer(file).writerows(table)
 
 
 def write_xlsx(path: Path, table: list[list[Any]]) -> None:

@@ -26,10 +26,8 @@ def unpacked_limit(path: Path) -> int:
 
 def check_unpacked(path: Path, size: int) -> None:
     if size > unpacked_limit(path):
-        raise UserError(
-            f"{path} unpacks to over 100 MB and over 100 times its size, which is the limit. If "
-            "that is right, save it uncompressed as JSON Lines."
-        )
+        problem = "unpacks to over 100 MB and over 100 times its size, which is the limit"
+        raise UserError(f"{path} {problem}. If that is right, save it as plain JSON Lines.")
 
 
 def suffix(path: Path) -> str:
@@ -50,10 +48,8 @@ def opened(path: Path, encoding: str, newline: str | None = "\n") -> Iterator[IO
         with opener(source, "rt", encoding=encoding, newline=newline) as file:
             yield file
     except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 or "
-            "utf-16, or save it as UTF-8."
-        ) from error
+        remedy = "Name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8."
+        raise UserError(f"{path} is not {encoding} text. {remedy}") from error
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is not whole gzip ({cause(error)}). Copy it again.") from error
     except OSError as error:
@@ -77,10 +73,8 @@ def aligned_lines(paths: list[Path], encoding: str) -> Iterator[list[str]]:
         if not filled:
             blank += 1
         elif None in row:
-            raise UserError(
-                f"{filled[0]} has a line {number}, but {paths[row.index(None)]} has ended. The "
-                "files must match line for line."
-            )
+            problem = f"{filled[0]} has a line {number}, but {paths[row.index(None)]} has ended"
+            raise UserError(f"{problem}. The files must match line for line.")
         else:
             yield from [[""] * len(paths)] * blank  # so that a row's number stays its line's
             yield [line.rstrip("\r\n") for line in row]

@@ -14,11 +14,6 @@ TORCH_INDEX = "https://download.pytorch.org/whl"
 SHARE_OF_PEAK = 0.4  # of a CPU's best matrix product, that training reaches (docs/performance.md)
 
 
-def prepare() -> None:
-    """On Linux, torch then asks for huge pages, and large tensors cost far fewer page faults."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # before the first large tensor is made
-
-
 def install(build: str) -> str:
     version = torch.__version__.partition("+")[0]
     return f"pip install torch=={version}+{build} --index-url {TORCH_INDEX}/{build}"
@@ -43,9 +38,7 @@ def idle_card() -> str | None:
     if torch.version.cuda is None:
         return f"{found} this build of torch has no CUDA. {remedy}"
     if int(major) < 580 and not torch.version.cuda.startswith("12."):
-        return (
-            f"{found} this torch is built for CUDA {torch.version.cuda}, too new for it. {remedy}"
-        )
+        return f"{found} torch is built for CUDA {torch.version.cuda}, too new for it. {remedy}"
     return f"{found} torch does not see it. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi works."
 
 
@@ -63,10 +56,8 @@ def choose_device(name: str | None) -> torch.device:
             torch.cuda.set_device(device)
             torch.ones(1, device=device).item()  # a build that lacks this card fails only here
         except RuntimeError as error:
-            raise UserError(
-                f"torch cannot use {device} ({cause(error)}). Set --device cpu, or install a build "
-                f"that suits the card. For a V100: {install('cu126')}"
-            ) from error
+            remedy = f"Set --device cpu, or install a build for the card (V100: {install('cu126')})"
+            raise UserError(f"torch cannot use {device} ({cause(error)}). {remedy}.") from error
     return device
 
 
@@ -77,12 +68,12 @@ def free_memory(device: torch.device) -> float | None:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
 
 
-def choose_precision(name: str, device: torch.device, family: str, width: int = 1024) -> str:
-    best = model.choose_precision("auto", device, family)  # for a large model
+def choose_precision(name: str, device: torch.device, family: str) -> str:
+    best = model.choose_precision("auto", device, family)
     is_safe = name == "fp16" and best == "bf16" and device.type == "cuda" and family == "bart"
     if name not in ("auto", "fp32", best) and not is_safe:
         note(f"Warning: {name} may be very slow or overflow here. {best} suits this better.")
-    return model.choose_precision(name, device, family, width)
+    return best if name == "auto" else name
 
 
 def product_rate(device: torch.device, dtype: torch.dtype, size: int, tries: int) -> float:
@@ -106,10 +97,8 @@ def check_cpu_time(flops: float, precision: str, is_chosen: bool) -> None:
     if hours >= 24 and not is_chosen and idle_card():
         raise UserError(f"{outlook} Mend the GPU as above, or type --device cpu to go on.")
     if hours >= 1:
-        note(
-            f"Warning: {outlook} For a quicker run, try --dataset demo, fewer --steps, or a "
-            "smaller --model such as facebook/bart-base."
-        )
+        quicker = "--dataset demo or headlines, fewer --steps, or --model facebook/bart-base"
+        note(f"Warning: {outlook} For a quicker run, try {quicker}.")
 
 
 def describe(device: torch.device) -> str:

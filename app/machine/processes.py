@@ -60,8 +60,7 @@ def from_rank_0(value: Any) -> Any:
 
     A dict is sent an item at a time, because sending makes two more copies of what is sent.
     """
-    keys = broadcast(list(value) if isinstance(value, dict) else None)
-    if keys is None:
+    if (keys := broadcast(list(value) if isinstance(value, dict) else None)) is None:
         return broadcast(value)
     return {key: from_rank_0(value[key] if RANK == 0 else None) for key in keys}
 

@@ -68,7 +68,7 @@ def search_bytes(config: Config, precision: str, search: beam.Search, documents:
 
 
 def fit(options: Options, device: torch.device, config: Config, search: beam.Search) -> Machine:
-    precision = hardware.choose_precision(options.precision, device, config.family, config.width)
+    precision = hardware.choose_precision(options.precision, device, config.family)
     tokens, most, room = rteafor.default_max_tokens(config), 32, 8e9
     if (free := hardware.free_memory(device)) is not None:
         fitting_tokens, room = token_budget(config, precision, free), 0.8 * free

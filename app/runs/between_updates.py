@@ -1,10 +1,11 @@
 """What happens between a Trainer's updates: logging, validating, saving, stopping."""
 
 import json
+import shutil
 import signal
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf, isfinite
 from pathlib import Path
@@ -12,13 +13,13 @@ from typing import Any
 
 import torch
 
-from ..console import UserError, note, one_line, progress
+from ..console import UserError, note, one_line, progress, side_by_side
 from ..core import Summarizer, data, rteafor
 from ..files.corpus import Pairs
 from ..machine import processes
 from ..storage import reading, staged, write_json
-from . import board, identity, models
-from .folder import Run
+from . import identity, models
+from .folder import OTHER_CODE, Run
 
 CHECKPOINT_SECONDS = 600  # a checkpoint is gigabytes, and a fast GPU validates twice a minute
 
@@ -46,6 +47,29 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def mirrored(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function that copies a line of the log to TensorBoard, if that is asked for.
+
+    The events are made anew from the log at each start, so a resumed run has no doubled points.
+    """
+    if not run.settings["tensorboard"]:
+        yield lambda line: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(line: dict[str, Any]) -> None:
+        for name, value in line.items():
+            if name != "step" and value is not None:
+                writer.add_scalar(name, value, line["step"])
+
+    shutil.rmtree(run.folder / "tensorboard", ignore_errors=True)
+    with SummaryWriter(run.folder / "tensorboard", flush_secs=30) as writer:
+        for line in run.read_log():
+            write(line)
+        yield write
 
 
 class Training:
@@ -101,14 +125,13 @@ class Training:
         except FloatingPointError as error:
             in_fp32 = self.trainer.dtype == torch.float32
             safer = "" if in_fp32 else ", or continue with --precision fp32"
-            raise UserError(
-                f"{error}. Any earlier save is intact. Start again with a lower --lr{safer}."
-            ) from error
+            remedy = f"Start again with a lower --lr{safer}."
+            raise UserError(f"{error}. Any earlier save is intact. {remedy}") from error
 
     def follow(self, updates: Iterator[tuple[data.Update, Any]], run: Run, done: int) -> None:
         steps, save_every = run.settings["steps"], run.settings["save_every"]
         bar = progress("training", steps, "update", done)
-        with deferred_signals() as stop, board.mirrored(run) as mirror, bar:
+        with deferred_signals() as stop, mirrored(run) as mirror, bar:
             for update, figures in updates:
                 step, figures = update.step, processes.averaged(figures)
                 shown = {name: f"{figures[name]:.3f}" for name in ("nll", "kl") if name in figures}
@@ -131,12 +154,8 @@ class Training:
     def introduce(self, run: Run, done: int, pair: tuple[str, str]) -> None:
         if done:
             note(f"Continuing from update {done}.")
-        if run.code[-1] != identity.code():
-            note(
-                "Warning: this run was begun by other code: the five files have been edited or "
-                f"upgraded. It goes on under this code. To start afresh, delete {run.folder} or "
-                "name another --out."
-            )
+        if run.record["code"][-1] != identity.code():
+            note(f"Warning: this run goes on, but was begun {OTHER_CODE.format(run.folder)}")
             if (best := run.best())["step"]:  # the loss may now be measured otherwise
                 kept = models.load(str(run.model)).model.to(self.trainer.device)
                 best["validation_loss"] = self.trainer.validate(kept, self.validation)
@@ -144,9 +163,7 @@ class Training:
                 note(f"The best model's validation loss is now {best['validation_loss']:.4f}.")
             run.adopt()
         if self.summarizer.mask_id != self.summarizer.tokenizer.mask_id:
-            note(
-                f"With no <mask> embedding, <unk> (id {self.summarizer.mask_id}) stands in for it."
-            )
+            note(f"With no <mask> embedding, <unk> (id {self.trainer.mask_id}) stands in for it.")
         s = run.settings
         is_typical = s["augment"] == "mask" and s["rate"] == 1 and not s["first_rate"]
         if s["method"] in ("rteafor", "augmentation") and is_typical:
@@ -181,10 +198,8 @@ class Training:
 
         document, reference = self.validation[0]
         with warnings.catch_warnings(action="ignore"):  # that the summary is cut off
-            [sample] = summarizer.summarize(
-                [document], device=device, precision="fp32", progress=False
-            )
-        note(f"  reference: {one_line(reference, 400)}\n  model:     {one_line(sample, 400)}")
+            [sample] = summarizer.stream([document], device=device, precision="fp32")
+        note(side_by_side({"  reference": reference, "  model": sample.text}))
         return loss
 
 
@@ -201,9 +216,6 @@ def log_line(update: data.Update, figures: dict[str, float]) -> dict[str, float 
 def report_truncation(run: Run) -> None:
     lines = run.read_log()
     seen = sum(line["examples"] for line in lines)
-    documents = sum(line["truncated_documents"] for line in lines) / seen
-    summaries = sum(line["truncated_summaries"] for line in lines) / seen
-    note(
-        f"Truncated in training: {documents:.1%} of documents (--max-source-len) and "
-        f"{summaries:.1%} of summaries (--max-target-len)."
-    )
+    for side, flag in ("documents", "--max-source-len"), ("summaries", "--max-target-len"):
+        share = sum(line[f"truncated_{side}"] for line in lines) / seen
+        note(f"Truncated in training: {share:.1%} of {side} ({flag}).")

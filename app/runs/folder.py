@@ -35,7 +35,9 @@ from ..storage import check_version, reading, staged, write_json, writing
 from . import identity
 
 FORMAT_VERSION = 1  # of run.json and checkpoint.pt
-LOCK, HOLDER = ".lock", ".holder"
+LOCK, HOLDER, OLD_SCRATCH = ".lock", ".holder", ".partial"
+OTHER_CODE = "by other code: the five files have been edited or upgraded. "
+OTHER_CODE += "To start afresh, delete {} or name another --out."
 PACKAGES = ["numpy", "tokenizers", "sentencepiece", "safetensors", "rouge-score"]
 
 
@@ -67,11 +69,7 @@ class Run:
         """What run.json says, if this is the same run. Any other folder is refused."""
         path = self.folder / "run.json"
         if not path.exists():
-            if model.contents(self.folder) - {
-                LOCK,
-                HOLDER,
-                ".partial",
-            }:  # an older release's scratch
+            if model.contents(self.folder) - {LOCK, HOLDER, OLD_SCRATCH}:
                 raise UserError(f"{self.folder} holds other files. Name a new folder with --out.")
             begun = {"format_version": FORMAT_VERSION, "command": self.command}
             return begun | {"seconds": 0, "code": [], "max_len_follows": True}
@@ -83,25 +81,17 @@ class Run:
             code = list(record.get("code") or ["unknown"])  # the first release kept none
             return record | {"seconds": float(record["seconds"]), "code": code}
 
-    @property
-    def code(self) -> list[str]:
-        """The fingerprints of the code that has worked on it, in turn."""
-        return self.record["code"]
-
     def adopt(self) -> None:
-        """Record that this code works on it from now on."""
-        if self.code[-1] != identity.code():
-            self.update_record(code=[*self.code, identity.code()])
+        """The record lists the fingerprints of the code that has worked on the run, in turn."""
+        if self.record["code"][-1] != identity.code():
+            self.update_record(code=[*self.record["code"], identity.code()])
 
     def caveat(self) -> str | None:
         """What must stand beside results that this code did not make."""
-        if self.code == [identity.code()]:
+        if self.record["code"] == [identity.code()]:
             return None
-        share = "partly made" if identity.code() in self.code else "made"
-        return (
-            f"These results were {share} by other code: the five files have been edited or "
-            f"upgraded. To start afresh, delete {self.folder} or name another --out."
-        )
+        share = "partly made" if identity.code() in self.record["code"] else "made"
+        return f"These results were {share} {OTHER_CODE.format(self.folder)}"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -117,10 +107,8 @@ class Run:
                 lock.acquire(blocking=False)
             except Timeout:
                 who = holder.read_text() if holder.exists() else "another process"
-                raise UserError(
-                    f"{self.folder} is in use by {who}. Wait for it, stop it, or use another "
-                    f"--out. If it has ended, delete {lock.lock_file}."
-                ) from None
+                remedy = f"Wait, stop it, or use another --out. If it has ended, delete its {LOCK}."
+                raise UserError(f"{self.folder} is in use by {who}. {remedy}") from None
             except OSError as error:
                 if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
                     raise
@@ -132,7 +120,7 @@ class Run:
             for scratch in list(self.folder.rglob(f"{model.SCRATCH}*")):  # of a killed process
                 shutil.rmtree(scratch, ignore_errors=True)
             has_begun = any(path.exists() for path in (self.checkpoint, self.model, self.metrics))
-            self.update_record(code=self.code if has_begun else [identity.code()])
+            self.update_record(code=self.record["code"] if has_begun else [identity.code()])
             announce(self.settings | {"out": str(self.folder)})
             yield
         finally:

@@ -32,23 +32,18 @@ def loading(name: str) -> Iterator[None]:
         except ValueError as error:  # one that the five files raise ends with its remedy
             if extract_tb(error.__traceback__)[-1].filename not in [m.__file__ for m in FIVE]:
                 raise
-            problem = cause(error).replace("`", "")
-            raise UserError(f"Cannot load the model {name}: {problem}.") from error
+            raise UserError(f"Cannot load the model {name}: {cause(error)}.") from error
 
 
 def locate(name: str, weights: bool = False) -> Path:
     if is_ours(name, "tiny"):
-        raise UserError(
-            "tiny knows nothing until it is trained. Train it, and name its run's folder."
-        )
+        raise UserError("tiny knows nothing yet. Train it, and name its run's folder.")
     with loading(name):
         try:
             return convert_weights.locate(name, weights)
         except RepositoryNotFoundError as error:
-            raise UserError(
-                f"{name} is neither a folder nor a model that you can read on the Hugging Face "
-                "Hub. Check the spelling, or run `hf auth login` if it is private."
-            ) from error
+            remedy = "Check the spelling, or run `hf auth login` if it is private."
+            raise UserError(f"{name} is no folder, and no model on the Hub. {remedy}") from error
         except Exception as error:  # the Hub's client passes on its HTTP library's errors
             if type(error) in (ValueError, *BUGS) or Path(name).expanduser().exists():
                 raise
@@ -90,17 +85,7 @@ def load(name: str) -> Summarizer:
     with loading(name):
         summarizer = convert_weights.load(folder)
         try_out(summarizer)
-        check_added_tokens(folder, summarizer)
     return summarizer
-
-
-def check_added_tokens(folder: Path, summarizer: Summarizer) -> None:
-    listed = convert_weights.read_json(folder / "tokenizer.json").get("added_tokens", [])
-    added = {token["content"]: token["id"] for token in listed}
-    for token, id in (added or convert_weights.read_json(folder / "added_tokens.json")).items():
-        if not data.CONTROL.fullmatch(token) and id not in summarizer.tokenizer.encode(token):
-            note(f"Warning: added tokens, such as {token!r}, are read only from a tokenizer.json.")
-            return
 
 
 def fingerprint(summarizer: Summarizer) -> str:

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import torch
 
+from .. import settings
 from ..console import note, one_line, spelled
 from ..core import Config, Summarizer, beam, convert_weights, rteafor
 from ..files import corpus, demo
@@ -14,19 +15,7 @@ from ..files.corpus import Pairs
 from ..files.readers import Row
 from ..machine import hardware, processes, sizing
 from ..scoring import scores
-from ..settings import (
-    LENGTHS,
-    Flags,
-    Options,
-    Variant,
-    in_force,
-    is_ours,
-    options_of,
-    pick,
-    recipe_of,
-    unused,
-    variant_of,
-)
+from ..settings import Flags, Options, Variant, in_force, is_ours, options_of, pick, variant_of
 from ..storage import reading
 from . import ablations, evaluating, models
 from .between_updates import Training
@@ -78,8 +67,8 @@ def plan(typed: Flags) -> Plan:
         config = convert_weights.TINY
     else:
         config = models.configuration(options.model)
-    recipe = as_begun(typed, recipe_of(typed, config), config)
-    if ignored := [name for name in unused(str(recipe.method)) if name in typed]:
+    recipe = as_begun(typed, settings.recipe_of(typed, config), config)
+    if ignored := [name for name in settings.unused(str(recipe.method)) if name in typed]:
         note(f"Warning: this --method makes no use of {' or '.join(map(spelled, ignored))}.")
     folder = folder_for("train", in_force("train", options, recipe, variant))
 
@@ -96,15 +85,13 @@ def as_begun(typed: Flags, recipe: rteafor.Recipe, config: Config) -> rteafor.Re
     if "max_target_len" not in typed or "max_len" in typed:
         return recipe
     options = options_of(typed)
-    usual = LENGTHS if options.preset == "demo" else rteafor.PRESETS.get(options.preset or "", {})
-    earlier = replace(recipe, max_len=min(usual.get("max_len", 128), config.max_positions))
+    usual = settings.preset_values(options).get("max_len", 128)
+    earlier = replace(recipe, max_len=min(usual, config.max_positions))
     path = folder_for("train", in_force("train", options, earlier, variant_of(typed))) / "run.json"
     with reading(path):
         record = convert_weights.read_json(path)
-        is_earlier = record and "max_len_follows" not in record
-        return (
-            earlier if is_earlier and record["settings"]["max_len"] == earlier.max_len else recipe
-        )
+        is_old = record and "max_len_follows" not in record
+        return earlier if is_old and record["settings"]["max_len"] == earlier.max_len else recipe
 
 
 def read(planned: Plan) -> Inputs:
@@ -117,9 +104,9 @@ def read(planned: Plan) -> Inputs:
     scores.check_lengths(row.references for row in rows)
 
     steps, warmup = recipe.for_rows(len(pairs))
-    settings = in_force("train", options, recipe, planned.variant, machine)
-    settings |= {"steps": steps, "warmup": warmup}
-    settings["save_every"] = options.save_every or rteafor.validation_interval(recipe, len(pairs))
+    values = in_force("train", options, recipe, planned.variant, machine)
+    values |= {"steps": steps, "warmup": warmup}
+    values["save_every"] = options.save_every or rteafor.validation_interval(recipe, len(pairs))
     if machine.device == "cpu" and not is_finished(planned.folder):
         flops = steps * update_flops(planned.config, recipe, pairs)
         hardware.check_cpu_time(flops, machine.precision, is_chosen=options.device == "cpu")
@@ -133,7 +120,7 @@ def read(planned: Plan) -> Inputs:
     else:
         summarizer = models.load(options.model)
         fingerprints["starting model"] = models.fingerprint(summarizer)
-    return Inputs(pairs, validation, rows, summarizer, fingerprints, settings)
+    return Inputs(pairs, validation, rows, summarizer, fingerprints, values)
 
 
 def fit(planned: Plan, inputs: Inputs, run: Run | None) -> None:
@@ -143,9 +130,8 @@ def fit(planned: Plan, inputs: Inputs, run: Run | None) -> None:
         if processes.from_rank_0(run is not None and "best" not in run.record):
             method = ablations.method_for(inputs.settings["method"], planned.variant, summarizer)
             recipe = replace(planned.recipe, method=method)
-            trainer = rteafor.Trainer(
-                summarizer, recipe, machine.device, machine.precision, machine.max_tokens
-            )
+            where = machine.device, machine.precision, machine.max_tokens
+            trainer = rteafor.Trainer(summarizer, recipe, *where)
             processes.spread(trainer, planned.options.compile)
             by_time = planned.options.save_every is None
             Training(summarizer, trainer, inputs.validation, by_time).fit(inputs.pairs, run)
@@ -161,10 +147,8 @@ def decode(run: Run) -> None:
 
 def check_columns(pairs: Pairs, decoded: list[Row]) -> None:
     if 2 * sum(len(row.document) < len(row.summary) for row in pairs.rows) > len(pairs):
-        note(
-            f"Warning: most documents, such as {one_line(pairs[0][0], 60)!r}, are shorter than "
-            "their summaries. If that is the wrong column, name the right one with --source-column."
-        )
+        most = f"most documents, such as {one_line(pairs[0][0], 60)!r},"
+        note(f"Warning: {most} are shorter than their summaries. Check --source-column.")
     if not any(row.summary.strip() for row in decoded):
         note("Warning: no row to be decoded has a summary, so this run will end without ROUGE.")
 

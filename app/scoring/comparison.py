@@ -1,15 +1,18 @@
 """Whether one system's summaries score higher than another's, by more than chance would give."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..console import UserError, note, one_line
+from ..console import UserError, explained, note, one_line
+from ..core import rteafor
 from ..files.readers import Prediction
 from . import scores
 
 DRAWS = 10_000
 FEW_ROWS = 30
+System = tuple[str, list[Prediction], np.ndarray]  # its name, its rows and their paired_scores
 Intervals = dict[str, dict[str, float]]  # for each score: its difference, low and high
 
 
@@ -39,8 +42,24 @@ def by_id(rows: list[Prediction]) -> list[Prediction]:
 def paired_scores(rows: list[Prediction]) -> np.ndarray:
     """ROUGE (rows, scores) in the order of the ids, which any two paired systems share."""
     rows = by_id(rows)
-    found = scores.per_row([row.prediction for row in rows], [row.references for row in rows])
+    texts = [row.prediction for row in rows], [row.references for row in rows]
+    scores.check_lengths([row.prediction, *row.references] for row in rows)
+    with explained():
+        found = rteafor.rouge_by_row(*texts, progress=sys.stderr.isatty())
     return np.array([row.mean(0) for row in found])
+
+
+def farthest_apart(systems: list[System], documents: dict[str, str]) -> Iterator[dict[str, str]]:
+    """By ROUGE-1, the two rows where the first system wins by most, and the two where it loses."""
+    (_, _, ours), (_, _, theirs) = systems
+    order = np.argsort(gaps := theirs[:, 0] - ours[:, 0], kind="stable")
+    for n in [n for n in order[:2] if gaps[n] < 0] + [n for n in order[-2:] if gaps[n] > 0]:
+        texts = {}
+        for name, rows, found in systems:
+            row = list(filter(references, by_id(rows)))[n]
+            texts[f"{name} ({found[n, 0]:.1f})"] = row.prediction
+        document = {"document": documents[row.id]} if row.id in documents else {}
+        yield {"id": row.id, **document, "reference": references(row)[0], **texts}
 
 
 def bounds(differences: np.ndarray) -> np.ndarray:

@@ -4,8 +4,6 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from ..console import UserError, aligned, explained
 from ..core import rteafor
 
@@ -16,16 +14,8 @@ MAX_WORDS = 3000  # of a summary. ROUGE-L is quadratic, and takes seconds a row 
 def check_lengths(rows: Iterable[Sequence[str]]) -> None:
     for number, texts in enumerate(rows, 1):
         if (words := max(len(re.findall(r"[^\W_]+", text)) for text in texts)) > MAX_WORDS:
-            raise UserError(
-                f"Row {number} has a summary of {words:,} words, and ROUGE-L is limited to "
-                f"{MAX_WORDS:,}. Check that these are the summaries, one a row, or shorten it."
-            )
-
-
-def per_row(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> list[np.ndarray]:
-    check_lengths([one, *many] for one, many in zip(predictions, references, strict=True))
-    with explained():
-        return rteafor.rouge_by_row(predictions, references, progress=sys.stderr.isatty())
+            problem = f"has a summary of {words:,} words, and ROUGE-L is limited to {MAX_WORDS:,}"
+            raise UserError(f"Row {number} {problem}. Check that these are summaries, one a row.")
 
 
 def rouge(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:

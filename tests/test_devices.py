@@ -1,0 +1,142 @@
+"""What can be shown of GPUs, Macs and Windows on a machine that is none of them."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pages
+import pytest
+import tiny
+import torch
+from packaging.requirements import Requirement
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import model as model_file
+import rteafor
+from app.console import UserError, is_out_of_memory
+from app.machine import sizing
+from app.runs import between_updates
+from app.runs.folder import Run
+from app.settings import Options
+from beam import Search, beam_search, for_search
+from bench.workload import RANDOM
+
+META, MPS = torch.device("meta"), torch.device("mps")
+BART = RANDOM["random-bart-large"]
+
+
+class OneDevice(TorchDispatchMode):
+    """As on a GPU, an operation may not mix devices. By itself, meta lets some of them pass."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.ndim]
+        if len({x.device for x in tensors}) > 1:
+            raise RuntimeError(f"{function} was given tensors of two devices")
+        return function(*args, **kwargs or {})
+
+
+@pytest.fixture
+def on_meta(monkeypatch):
+    """The meta device has shapes and no values, so what is read back from it is made up."""
+    tolist = torch.Tensor.tolist
+
+    def made_up(x):
+        if x.is_meta and x.dtype == torch.bool:  # the first document is done at each step
+            return [False] + [True] * (len(x) - 1)
+        return tolist(torch.full(x.shape, 5, dtype=x.dtype) if x.is_meta else x)
+
+    monkeypatch.setattr(torch.Tensor, "tolist", made_up)
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind: False)  # meta has no autocast
+    monkeypatch.setattr(rteafor, "autocast", lambda *_: torch.enable_grad())
+    return OneDevice()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"method": "teacher-forcing"},
+        {"augment": "random", "rate": 0.5, "first_rate": 0.5},
+        {"augment": "model", "encoder_passes": 2},
+    ],
+    ids=str,
+)
+def test_training_makes_every_tensor_on_the_models_device(hf_folder, on_meta, flags):
+    summarizer = rteafor.load(hf_folder)
+    model, method = summarizer.model.to(META), tiny.method_of(summarizer, **flags)
+    updates = list(tiny.batcher(summarizer, 200).updates(tiny.pairs(8), 4, 0, range(1, 3)))
+    optimizer = torch.optim.SGD(model.parameters())
+    scaler = torch.amp.GradScaler("cpu", enabled=False)
+    loop = rteafor.train(model, method, updates, optimizer, float, scaler, torch.float32)
+    with on_meta:
+        assert [figures["loss"] for _, figures in loop] == [5, 5]
+
+
+def test_the_search_makes_every_tensor_on_the_models_device(hf_folder, on_meta):
+    model = for_search(rteafor.load(hf_folder).model, META, torch.float32)
+    source, mask = (x.to(META) for x in tiny.padded(tiny.hf_config(hf_folder), [5] * 6))
+    search = Search(beam_size=3, min_len=3, max_len=6, forced_bos=0, forced_eos=2)
+    with on_meta:
+        assert beam_search(model, source, mask, search) == [[5] * 5] * 6
+
+
+@pytest.mark.parametrize(("system", "allowed"), [("darwin", False), ("linux", True)])
+def test_a_mac_needs_torch_2_12(system, allowed):
+    needs = map(Requirement, tomllib.loads(pages.read("pyproject.toml"))["project"]["dependencies"])
+    here = [x for x in needs if not x.marker or x.marker.evaluate({"sys_platform": system})]
+    assert all("2.11.0" in x.specifier for x in here if x.name == "torch") == allowed
+
+
+def test_a_macs_cache_is_emptied_now_and_then(monkeypatch):
+    emptied = []
+    monkeypatch.setattr(torch.mps, "empty_cache", lambda: emptied.append(None))
+    monkeypatch.setattr(torch.mps, "clear_graph_cache", lambda: None, raising=False)
+    monkeypatch.setattr(model_file, "_released_at", -torch.inf)
+    for _ in range(3):
+        model_file.release_memory(MPS)
+    assert len(emptied) == 1
+
+
+@pytest.mark.parametrize("gigabytes", [5.7, 22.9])  # what Macs of 8 and 32 GB offer
+def test_a_macs_memory_is_checked(monkeypatch, gigabytes):
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: gigabytes * 1e9)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: 0)
+    recipe, machine = rteafor.Recipe(), sizing.fit(Options(), MPS, BART, Search())
+    if gigabytes < 8:
+        with pytest.raises(UserError, match="5.7 GB are free.*bart-base"):
+            sizing.check_room("it", BART, recipe, machine)
+    else:
+        sizing.check_room("it", BART, recipe, machine)
+        assert machine.max_tokens == rteafor.default_max_tokens(BART)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists what is mapped")
+def test_a_loaded_models_file_is_not_mapped(hf_folder, tmp_path):
+    """Windows could not then replace it."""
+    rteafor.load(hf_folder).save(tmp_path)
+    for folder in hf_folder, tmp_path:
+        before = Path("/proc/self/maps").read_text().count(str(folder))
+        summarizer = rteafor.load(folder)
+        assert Path("/proc/self/maps").read_text().count(str(folder)) <= before and summarizer
+
+
+@pytest.mark.parametrize(
+    ("seconds", "flags", "expected"),
+    [(600, [], [3]), (0, [], list(range(1, 12))), (600, ["--save-every", 3], [3, 6, 9])],
+)
+def test_checkpoints_are_spaced_by_time_unless_that_is_typed(
+    command, train_flags, monkeypatch, seconds, flags, expected
+):
+    saved = []
+    monkeypatch.setattr(between_updates, "CHECKPOINT_SECONDS", seconds)
+    monkeypatch.setattr(Run, "save_checkpoint", lambda _, state: saved.append(state["step"]))
+    command(*train_flags, "--steps", 12, *flags, "--out", "run")
+    log = map(json.loads, Path("run/log.jsonl").read_text().splitlines())
+    assert [line["step"] for line in log if "validation_loss" in line] == [3, 6, 9, 12]
+    assert saved == expected
+
+
+def test_cublas_has_its_own_words_for_no_memory():
+    words = "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
+    assert is_out_of_memory(RuntimeError(words))

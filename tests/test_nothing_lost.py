@@ -1,0 +1,129 @@
+"""Whatever goes wrong, what the user had before is still there."""
+
+import csv
+from copy import deepcopy
+from pathlib import Path
+
+import faulty
+import openpyxl
+import pytest
+import tiny
+import torch
+from openpyxl.utils.escape import unescape
+
+import rteafor
+
+pytestmark = pytest.mark.filterwarnings("ignore:Lowering")
+PAIRS = tiny.pairs(10)
+
+
+@pytest.fixture
+def summarizer(hf_folders):
+    return rteafor.load(hf_folders["bart"])
+
+
+def test_a_disk_that_fills_leaves_the_earlier_save(summarizer, tmp_path, monkeypatch):
+    def full():
+        raise OSError("No space left on device")
+
+    summarizer.save(tmp_path)
+    before = tiny.contents(tmp_path)
+    rteafor.finetune(summarizer, PAIRS, steps=2, beam_size=2)
+    faulty.plant("model", 1, full, monkeypatch.setattr)
+    with pytest.raises(OSError, match="No space"):
+        summarizer.save(tmp_path)
+    assert tiny.contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("names", [["search.json"], ["search.json", "config.json"]])
+def test_a_users_files_that_have_our_names_are_not_a_save(summarizer, tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text('{"mine": 1}')
+    with pytest.raises(FileExistsError):
+        summarizer.save(tmp_path)
+    assert tiny.contents(tmp_path) == dict.fromkeys(names, b'{"mine": 1}')
+
+
+def test_a_save_over_another_familys_leaves_none_of_its_tokenizer(hf_folders, tmp_path):
+    for family in "pegasus", "bart", "pegasus":
+        rteafor.load(hf_folders[family]).save(tmp_path)
+        assert rteafor.load(tmp_path).model.config.family == family
+        assert (tmp_path / "spiece.model").exists() == (family == "pegasus")
+
+
+@pytest.mark.parametrize("write", [rteafor.export, rteafor.Summarizer.save])
+def test_saved_files_have_the_usual_permissions(summarizer, tmp_path, write):
+    (tmp_path / "usual").touch()
+    write(summarizer, tmp_path / "model")
+    modes = {file.stat().st_mode for file in (tmp_path / "model").iterdir()}
+    assert modes == {(tmp_path / "usual").stat().st_mode}
+
+
+@pytest.fixture
+def summarize(command, hf_folders):
+    def run(output, note="", **expected):
+        with Path("in.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([["text", "note"], ["The mill", note]])
+        flags = "--model", hf_folders["bart"], "--max-len", 5, "--output", output
+        return command("summarize", "in.csv", *flags, **expected)
+
+    return run
+
+
+@pytest.mark.parametrize("output", ["in.csv", "sub/../in.csv", "a/b/../../in.csv"])
+def test_no_spelling_of_the_input_is_written_over(summarize, output):
+    assert "is an input" in summarize(output, fails=True).message
+    assert (
+        list(tiny.contents(Path())) == ["in.csv"] and "prediction" not in Path("in.csv").read_text()
+    )
+
+
+def test_only_our_own_scratch_is_deleted(summarize):
+    Path(".partial").mkdir()
+    Path(".partial/thesis.tex").write_text("mine")
+    summarize("out.csv")
+    assert sorted(path.name for path in Path().iterdir()) == [".partial", "in.csv", "out.csv"]
+    assert Path(".partial/thesis.tex").read_text() == "mine"
+
+
+def test_a_cell_is_written_whole_or_refused(summarize):
+    assert "Write .jsonl" in summarize("out.xlsx", "ab\r\n" * 7000, fails=True).message
+    assert not Path("out.xlsx").exists()
+    summarize("out.xlsx", "ab\r\n" * 3000)
+    assert unescape(openpyxl.load_workbook("out.xlsx").active["B2"].value) == "ab\r\n" * 3000
+
+
+def test_after_ctrl_c_a_second_call_is_as_a_first(summarizer):
+    def interrupted(model, batch):
+        rteafor.teacher_forcing(model, batch, label_smoothing=0).loss.backward()
+        raise KeyboardInterrupt
+
+    expected = rteafor.finetune(deepcopy(summarizer), PAIRS, steps=2, device="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        rteafor.finetune(summarizer, PAIRS, method=interrupted, device="cpu")
+    assert rteafor.finetune(summarizer, PAIRS, steps=2, device="cpu") == expected
+
+
+def test_the_callers_random_numbers_are_as_they_left_them(hf_folder):
+    torch.manual_seed(7)
+    expected = torch.rand(3)
+    torch.manual_seed(7)
+    for summarizer in rteafor.load(hf_folder), rteafor.untrained(PAIRS):
+        rteafor.finetune(summarizer, PAIRS, validation=PAIRS, steps=2, max_len=5)
+        summarizer.summarize(["The mill"])
+    assert torch.equal(torch.rand(3), expected)
+
+
+def test_a_model_that_has_diverged_gives_an_error_and_no_empty_summaries(summarizer):
+    summarizer.model.decoder.layers[0].up.weight.data[0, 0] = torch.nan
+    with pytest.raises(FloatingPointError, match="lower `lr`"):
+        summarizer.summarize(["The mill"])
+
+
+def test_an_edited_measure_is_measured_again(checkout, train_flags):
+    words = "-m", "experiments", "compare", *train_flags, "--seeds", 1
+    assert "Measuring damage" in checkout.run(*words).err
+    checkout.edit("experiments/damage.py", '("own", 0.3)', '("own", 0.9)')
+    again = checkout.run(*words)
+    assert "Measuring damage" in again.err and "Measuring exposure" not in again.err
+    assert "90% own" in again.out

@@ -426,7 +426,7 @@ def _ready_to_copy(model: Transformer) -> None:
     So a token's embedding gets a clear path from the encoder's input to the decoder's output.
     """
     width = model.config.width
-    model.head.weight.normal_(std=width**-0.5)
+    model.head.weight.normal_(std=0.6 * width**-0.5)
     for layer in *model.encoder.layers, *model.decoder.layers:
         for last in layer.self_attention.out, layer.down:  # these sublayers add nothing at first
             last.weight.zero_()

@@ -298,7 +298,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 Recipe.LIMITS = limits_of(Recipe) | Search.LIMITS
 # A model that starts from nothing needs far larger steps than one that is only fine-tuned.
-_FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "batch_size": 32, "epochs": 7, "weight_decay": 0.1}
+_FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.1}
 
 
 def make_recipe(config: Config, preset: str | None = None, **chosen: Any) -> Recipe:

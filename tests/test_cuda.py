@@ -61,6 +61,8 @@ def updates_of(summarizer):
 def hfs_losses(folder, updates):
     """Two full passes of Transformers' model, and a textbook loop."""
     hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    for name, table in hf.named_parameters():  # loading loses that PEGASUS's sinusoids are fixed
+        table.requires_grad_(hf.config.model_type == "bart" or "embed_positions" not in name)
     optimizer, losses = torch.optim.AdamW(hf.parameters(), lr=1e-3, weight_decay=0), []
     for update in updates:
         loss = 0

@@ -145,11 +145,14 @@ def test_a_keyword_of_transformers_is_answered_with_ours(summarizer, call, ours)
 
 
 def test_with_validation_both_keep_the_same_update(command, hf_folder, pairs_folder):
-    settings = {"steps": 12, "batch_size": 4, "lr": 0.3, "max_len": 12, "precision": "fp32"}
+    settings = {"steps": 12, "batch_size": 4, "lr": 0.02, "max_len": 12, "precision": "fp32"}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    command("--dataset", pairs_folder, "--model", hf_folder, *flags, "--warmup=12", "--out=run")
-    summarizer, held_out = rteafor.load(hf_folder), tiny.pairs(13)[10:]
-    log = rteafor.finetune(summarizer, PAIRS, validation=held_out, warmup=12, **settings)
+    held_out = [("The mill", "zyx qjk" * 9)]  # unlike what is learned, so that its loss rises
+    folder = shutil.copytree(pairs_folder, Path("pairs"))
+    tiny.write_jsonl(folder / "validation.jsonl", [{"text": a, "summary": b} for a, b in held_out])
+    command("--dataset", folder, "--model", hf_folder, *flags, "--out=run")
+    summarizer = rteafor.load(hf_folder)
+    log = rteafor.finetune(summarizer, PAIRS, validation=held_out, **settings)
 
     ours, theirs = (
         {line["step"]: line["validation_loss"] for line in lines if "validation_loss" in line}

@@ -192,7 +192,7 @@ def test_a_format_in_a_far_cell_makes_no_cells(tmp_path, monkeypatch, sheet, cel
     book.worksheets[sheet][cell].font = openpyxl.styles.Font(bold=True)
     book.save(tmp_path / "a.xlsx")
 
-    def counted(rows, start):
+    def counted(rows, start=0):
         for item in enumerate(rows, start):
             made.append(len(item[1]) if isinstance(item[1], tuple) else 0)
             yield item

@@ -138,9 +138,21 @@ def test_the_readmes_example(hf_folders, tmp_path, monkeypatch):
     [example] = pages.blocks("README.md", "python")
     example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
     names = {"pairs": tiny.pairs(4), "documents": ["The mill", "The bridge"]}
+    names |= {"held_out": tiny.pairs(2), "references": ["A mill", "A bridge"]}
     exec(example.replace("steps=200", "steps=2"), names)
     assert len(names["log"]) == len(names["summaries"]) == 2
     assert Path("mine/model.safetensors").exists()
+
+
+def test_the_library_pages_example(hf_folders, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for split in "train", "validation", "test":
+        tiny.write_jsonl(tmp_path / f"{split}.jsonl", list(map(tiny.record, range(4))))
+    [example] = pages.blocks("docs/library.md", "python")
+    example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
+    exec(example.replace("steps=200", "steps=2"), {})
+    assert "rougeLsum" in capsys.readouterr().out
+    assert tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained("mine-hf").config.d_model == 24
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")

@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 READY := .venv/made $(if $(TORCH),.venv/torch-$(TORCH))
 
-.PHONY: demo test test-hub test-slow check-gpu lint bench
+.PHONY: demo test test-hub test-slow check-gpu lint bench study
 
 demo: .venv/run.installed
 	$(BIN)/python -m experiments.demo
@@ -32,6 +32,14 @@ lint: .venv/test.installed
 bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed training $(FLAGS)
 	$(BIN)/python -m bench.speed search $(FLAGS)
+
+# About a day of one core. It goes on from the scores in results/, with a run on each of two cores.
+study: .venv/test.installed
+	$(MAKE) -j 2 study-on-core-1 study-on-core-2
+
+study-on-core-%:
+	OMP_NUM_THREADS=1 $(BIN)/python -m experiments headlines --out results/headlines
+	OMP_NUM_THREADS=1 $(BIN)/python -m experiments pretrained --out results/pretrained
 
 # .venv counts as made only once it has pip. A Python without ensurepip leaves half of one behind.
 .venv/made:

@@ -45,7 +45,7 @@ class Search:
     length_penalty: float = setting(1.0, "higher favours longer summaries", low=-10, high=10)
     no_repeat_ngram: int = setting(3, "never repeat a run of this many tokens; 0 is off", low=0)
     early_stopping: bool = True  # stop once the pool is full, though a live beam might do better
-    forced_bos: int | None = None  # the first token of every summary
+    forced_bos: int | None = None  # the first token of every summary: BART's <s>
     forced_eos: int | None = None  # the last token of a summary that reaches max_len
 
     LIMITS: ClassVar[dict[str, tuple[float, float]]]  # gathered from the fields, further down
@@ -93,8 +93,7 @@ def search_pools(
     """
     B, K, device = len(source), search.beam_size, source.device
     V, eos_id = model.config.vocab_size, model.config.eos_id
-    # This encodes the documents. The cache remembers what the decoder computes for each beam, so
-    # that a step needs only the beam's newest token.
+    # Encode the documents. The cache remembers each beam's past, so a step reads only one token.
     cache = model.start(source, source_mask, K, search.max_len)
     active = torch.arange(B, device=device)  # the documents that are still searching
 
@@ -114,8 +113,8 @@ def search_pools(
         tokens = torch.cat([take(tokens, parents), words[..., None]], dim=-1)  # (B, 2K, n + 1)
         ended = (words == eos_id) | (n + 1 == search.max_len)
 
-        # Those of the top K that have ended compete with the pool for its K places. Each token
-        # lowers a score, so a score is first divided by its length, or the shortest would win.
+        # As in HF, those that have ended compete for the pool if they are among the top K. Each
+        # token lowers a score, so it is first divided by its length, or the shortest would win.
         penalty = n**search.length_penalty  # this length leaves out the start token
         new = F.pad(tokens[:, :K], (0, search.max_len - n - 1), value=-1)  # (B, K, max_len)
         new_scores = torch.where(ended, scores / penalty, -inf)[:, :K]
@@ -125,19 +124,19 @@ def search_pools(
         # The best K that have not ended are the new beams.
         scores, kept = scores.masked_fill(ended, -inf).topk(K)
         tokens = take(tokens, kept)
-        cache.follow(parents.gather(1, kept))
+        cache.follow(parents.gather(1, kept))  # each takes over what was computed for its parent
 
-        # A document goes on while its best beam, were it to end now, would enter the pool.
+        # A document is done once its pool is full. Without early stopping, it goes on for as long
+        # as its best beam, were it to end now, would enter the pool.
         worst = pool_scores[active, -1]
         goes_on = scores[:, 0] / penalty > worst
         if search.early_stopping:
-            goes_on &= worst == -inf  # and only while the pool has an empty place
-        wanted = goes_on.tolist()
-        if not any(wanted):
+            goes_on &= worst == -inf
+        if not any(wanted := goes_on.tolist()):
             break
         if not all(wanted):  # the documents that are done leave the batch
-            left = cache.keep(wanted)
-            active, tokens, scores = active[left], tokens[left], scores[left]
+            staying = cache.keep(wanted)
+            active, tokens, scores = active[staying], tokens[staying], scores[staying]
 
     return pool, pool_scores
 

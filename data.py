@@ -87,12 +87,12 @@ def shuffle(lengths: np.ndarray, size: int, seed: int, epoch: int) -> list[np.nd
     """One epoch's updates, as row numbers: every row once, among rows of similar length.
 
     Sorting the whole corpus would make the same updates in every epoch, so the rows are shuffled
-    into pools of 50 updates, and only each pool is sorted.
+    into piles of 50 updates, and only each pile is sorted.
     """
     rng = np.random.default_rng([seed, epoch])
     order = rng.permutation(len(lengths))
-    pools = np.split(order, range(50 * size, len(order), 50 * size))
-    order = np.concatenate([pool[np.argsort(lengths[pool], kind="stable")] for pool in pools])
+    piles = np.split(order, range(50 * size, len(order), 50 * size))
+    order = np.concatenate([pile[np.argsort(lengths[pile], kind="stable")] for pile in piles])
     updates = np.split(order, range(size, len(order), size))
     return [updates[i] for i in rng.permutation(len(updates))]
 
@@ -121,13 +121,12 @@ class Batcher:
 
     def collate(self, examples: list[Example], weight_per_token: float) -> Batch:
         """Pad the examples to one length, and make each summary a prefix and its labels."""
-        pad_id = self.tokenizer.pad_id
+        pad_id, targets = self.tokenizer.pad_id, [example.target.ids for example in examples]
         source = pad([example.source.ids for example in examples], pad_id)
-        targets = [example.target.ids for example in examples]
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
         labels = pad(targets, -100)
-        # BART's <s> is given, never predicted. bart-large has the same logits after "</s>" as
-        # after "</s> <s>", so asking it for <s> and then for a word teaches it "<s> <s> <s>".
+        # BART's <s> is forced in search, so it is not learned. bart-large cannot tell the place of
+        # <s> from that of the first word, so learning both would teach it "<s> <s> <s>".
         labels[:, : len(self.tokenizer.bos)] = -100
         weight = weight_per_token * self.count_labels(examples)
         return Batch(source, source != pad_id, prefix, labels, weight)
@@ -160,7 +159,7 @@ class Batcher:
     ) -> Iterator[Update]:
         """Updates of `size` pairs. Each depends on seed and step alone, so a run can resume.
 
-        Documents are sorted by their characters, and tokenized only when their turn comes.
+        A document's length is counted in characters: it is tokenized only when its turn comes.
         """
         lengths = np.array([len(document) for document, _ in pairs])
         plan: list[np.ndarray] = []

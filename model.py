@@ -130,7 +130,7 @@ class Layer(nn.Module):
         self.ff_norm = nn.LayerNorm(config.width)
 
     def residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
-        p = self.config.dropout if self.training else 0
+        p = self.config.dropout if self.training else 0  # our `dropout` is a faster F.dropout
         if self.config.family == "bart":
             return norm(x + dropout(sublayer(x), p))
         return x + dropout(sublayer(norm(x)), p)
@@ -206,7 +206,7 @@ class Transformer(nn.Module):
     def encode(self, source: Tensor, source_mask: Tensor) -> list[Memory]:
         """Read documents (B, S) into the keys and values that each decoder layer will attend to."""
         x = self.encoder.enter(self.embed(source))  # (B, S, D)
-        mask = _cast_once(source_mask[:, None, None].to(x.dtype).log())  # 0, or -inf at padding
+        mask = _cast_once(source_mask[:, None, None].to(x.dtype).log())  # log 0 = -inf at padding
         for layer in self.encoder.layers:
             x = layer(x, mask)
         x = _cast_once(self.encoder.leave(x))
@@ -217,7 +217,7 @@ class Transformer(nn.Module):
         B, G, T = prefixes.shape
         x = self.decoder.enter(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
         for layer, memory in zip(self.decoder.layers, sources, strict=True):
-            x = layer(x, mask=None, source=memory)  # no mask is the causal one
+            x = layer(x, mask=None, source=memory)  # a mask of None means causal
         return self.head(self.decoder.leave(x)).unflatten(0, (B, G))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:

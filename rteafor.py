@@ -1,18 +1,13 @@
 """R-TeaFor: Regularized Teacher-Forcing (Lin and Cheng, EMNLP 2022).
 
 A summarizer is trained on true prefixes but must generate from its own, mistakes included: that
-is exposure bias. R-TeaFor shows the decoder each summary twice, once true and once partly masked,
-and asks for the same prediction from both. Everything else is ordinary fine-tuning.
+is exposure bias. R-TeaFor shows the decoder each summary twice, once true and once with masks that
+stand in for mistakes, and asks for the same prediction from both. The rest is ordinary fine-tuning.
 
     python rteafor.py --dataset demo                             a minute on a CPU, no download
+    python rteafor.py --dataset headlines                        real text, in ten minutes on a CPU
     python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
-
-    summarizer = rteafor.load("facebook/bart-base")              or from Python
-    rteafor.finetune(summarizer, [(document, summary), ...])
-    summarizer.summarize([document, ...])
-
-From the top: the equations, the methods that use them, the training loop, and the paper's settings.
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
@@ -101,13 +96,13 @@ def rteafor_loss(
     """The loss, from the logits (B, T, V) of the two views and labels (B, T) padded with -100."""
     if check and not torch.compiler.is_compiling():
         _check(clean_logits, masked_logits, labels)
-    log_p = clean_logits.float().log_softmax(-1)  # p = p(t_i | t_<i, s)
-    log_q = masked_logits.float().log_softmax(-1)  # q = p(t_i | t'_<i, s)
+    log_p = clean_logits.float().log_softmax(-1)  # p = p(· | t_<i, s), over the vocabulary
+    log_q = masked_logits.float().log_softmax(-1)  # q = p(· | t'_<i, s)
 
-    # Eq. 3    L_nll = ½ (-log p(t_i | t_<i, s) - log p(t_i | t'_<i, s))
+    # Eq. 3    L_nll = ½ (-log p(t_i) - log q(t_i)), here with label smoothing
     nll = (mean_nll(log_p, labels, label_smoothing) + mean_nll(log_q, labels, label_smoothing)) / 2
 
-    # Eq. 4    L_kld = ½ (KL(p ‖ q) + KL(q ‖ p)), which is ½ Σ (p - q)(log p - log q)
+    # Eq. 4    L_kld = ½ (KL(p ‖ q) + KL(q ‖ p)), which is ½ Σ (p - q)(log p - log q) over the words
     kl = token_mean(((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum(-1), labels) / 2
 
     # Eq. 5    L = L_nll + α L_kld
@@ -158,8 +153,9 @@ def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -
     return Loss(nll, nll, torch.zeros_like(nll))
 
 
-# The loop calls a method with a model and a batch alone. So its other arguments are first filled in
-# from the Recipe below, as in partial(paired_forward, alpha=recipe.alpha, beta=recipe.beta, ...).
+# The loop calls a method with a model and a batch alone. Before that, `bind` fills in by name each
+# argument that is still open: `alpha` is recipe.alpha, from the Recipe below, unless this table
+# fixes it. `mask_id` and `keep` come from the tokenizer.
 # A method returns a Loss, or a dict of "loss" and any figures to log.
 Method = Callable[..., Loss | dict[str, Any]]
 
@@ -220,7 +216,7 @@ def train(
         for group in optimizer.param_groups:
             group["lr"] = lr
 
-        loss_of = bind(method, step=update.step)  # the method itself, unless it asks for the step
+        loss_of = bind(method, step=update.step)  # only a method with a schedule asks for this
         totals: dict[str, Tensor] = {}
         for batch in _on_device(update.batches, model):
             with autocast(device, dtype):
@@ -259,7 +255,7 @@ class Recipe:
     dropout: float | None = setting(None, "every rate, in place of the model's", low=0, high=0.99)
     seed: int = setting(0, "seeds the order of rows, masks and dropout", low=0, high=2**32 - 1)
     max_source_len: int = Search.max_source_len
-    max_target_len: int = setting(128, "tokens learned of a summary; sets max_len too", low=3)
+    max_target_len: int = setting(128, "tokens learned of a summary, and max_len's default", low=3)
     # The trained model will search with these, not with those of the checkpoint it started from.
     beam_size: int = Search.beam_size
     min_len: int = Search.min_len
@@ -299,6 +295,25 @@ PRESETS: dict[str, dict[str, Any]] = {
 Recipe.LIMITS = limits_of(Recipe) | Search.LIMITS
 # A model that starts from nothing needs far larger steps than one that is only fine-tuned.
 _FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.1}
+
+
+def _scheduled_sampling(
+    model: Any, batch: Batch, *, keep: list[int], step: int, steps: int, label_smoothing: float
+) -> Loss:
+    """A rival (Bengio et al., 2015): ever more of the prefix is the model's own guess, up to half.
+
+    A first pass makes all the guesses at once, from the true prefix.
+    """
+    sources = model.encode(batch.source, batch.source_mask)
+    with torch.no_grad():  # the input at position i is what was predicted at i - 1
+        guesses = model.decode(sources, batch.prefix[:, None])[:, 0].argmax(-1).roll(1, -1)
+    replaced = mask_tokens(batch.prefix, -1, 0.5 * step / steps, keep) == -1
+    logits = model.decode(sources, torch.where(replaced, guesses, batch.prefix)[:, None])[:, 0]
+    nll = mean_nll(logits.float().log_softmax(-1), batch.labels, label_smoothing)
+    return Loss(nll, nll, torch.zeros_like(nll))
+
+
+METHODS["scheduled-sampling"] = _scheduled_sampling
 
 
 def make_recipe(config: Config, preset: str | None = None, **chosen: Any) -> Recipe:

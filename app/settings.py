@@ -24,6 +24,7 @@ class Options:
     preset: str | None = setting(None, "the paper's settings, on any data")
     split: Literal["train", "validation", "test"] = setting("test", "the split to decode")
     limit: int | None = setting(None, "decode only the first LIMIT rows", low=1)
+    train_limit: int | None = setting(None, "train on only so many rows, the first", low=1)
     source_column: str | None = setting(None, "the documents' column (default: found by name)")
     target_column: str | None = setting(None, "the summaries' column; repeat it for several")
     summary_list: Literal["sentences", "alternatives"] | None = setting(None, "what a list holds")

@@ -2,19 +2,21 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import app, curves, plots
+from . import app, curves, plots, sweeps
 from .recipes import RECIPES, Experiment
 from .results import Results
 from .runner import Flags, Lab, Numbers, command_line, spelled_out
+from .sweeps import parsed
 
 CURVES = "draw the NLL, the KL and the validation loss of runs"
 
 
 def parser() -> app.flags.Parser:
-    recipes = "\n".join(f"  {name:<9}{recipe.about}" for name, recipe in RECIPES.items())
+    recipes = "\n".join(f"  {name:<12}{recipe.about}" for name, recipe in RECIPES.items())
     recipes += f"\n\n  curves RUN...  {CURVES}"
     parser = app.flags.Parser(
         prog="python -m experiments",
@@ -38,15 +40,35 @@ def parser() -> app.flags.Parser:
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
     app.flags.add_settings(parser, "train")
-    add("--method", default=argparse.SUPPRESS, help=argparse.SUPPRESS)  # read, to be refused
+    about = "for compare, the methods. Any setting may have several values too: --alpha 0.04 1"
+    add("--method", "--methods", nargs="+", default=argparse.SUPPRESS, help=about)
+    about = "for compare, a method or a row to subtract (default: teacher forcing, else the first)"
+    add("--baseline", action="append", metavar="ROW", help=f"{about}. It may be repeated")
     add("--out", help="the folder for the numbers and plots (default: one under runs/)")
     return parser
 
 
-def parsed(words: str) -> Flags:
-    parser = app.flags.Parser()
-    app.flags.add_settings(parser, "train")
-    return vars(parser.parse_args(words.split()))
+def with_rows(recipe: Experiment, typed: Flags) -> Experiment:
+    """compare has the rows that were typed. The other recipes have their own."""
+    swept, baselines = dict(typed["sweeps"]), typed["baseline"] or []
+    if typed["recipe"] != "compare":
+        if name := next(iter(swept), "baseline" if baselines else None):
+            problem = "sets --method itself" if name == "method" else "has its own rows"
+            flag = app.console.spelled(name)
+            raise app.console.UserError(f"This recipe {problem}. Vary {flag} with compare.")
+        return recipe
+    usual = [(app.settings.DEFAULTS | parsed(words))["method"] for words in recipe.runs.values()]
+    methods = [parsed(f"--method {name}")["method"] for name in swept.pop("method", usual)]
+    known = {sweeps.plain(name): name for name in app.core.rteafor.METHODS}
+    named = [known[name] for name in map(sweeps.plain, baselines) if name in known]
+    runs = sweeps.rows([name for name in named if name not in methods] + methods, swept)
+    if idle := [name for name in swept if all(name in sweeps.unread(x) for x in methods + named)]:
+        flag = app.console.spelled(idle[0])
+        raise app.console.UserError(f"None of these methods reads {flag}. Leave it out.")
+    if len(runs) < 2:
+        raise app.console.UserError("That is one row. Name two methods, or two values of a flag.")
+    first = "teacher-forcing" if "teacher-forcing" in methods else methods[0]
+    return replace(recipe, runs=runs, pairs=sweeps.pairs(runs, baselines or [first]))
 
 
 def rows_of(recipe: Experiment, flags: Flags) -> dict[str, Flags]:
@@ -91,7 +113,7 @@ def plan(recipe: Experiment, common: Flags, seeds: int) -> dict[str, list[Flags]
             raise app.console.UserError(
                 "This recipe needs data. Name a --dataset, or try it with --demo."
             )
-        for name in app.settings.unused((app.settings.DEFAULTS | flags)["method"]):
+        for name in sweeps.unread((app.settings.DEFAULTS | flags)["method"]):
             flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
         app.settings.variant_of(flags)  # refuses views that clash
         planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]
@@ -127,25 +149,22 @@ def title(common: Flags, trained: list[str]) -> str:
     dataset = common.get("dataset", "the paper's data")
     if dataset == "demo":
         return "The demo: synthetic text, which says nothing about real summaries"
-    model = (
-        "" if trained or "dataset" not in common else common.get("model", app.scoring.paper.BART)
-    )
+    model = "" if trained or "dataset" not in common else app.settings.options_of(common).model
     return app.console.one_line(" on ".join(Path(name).name for name in (model, dataset) if name))
 
 
-def folder_for(name: str, common: Flags, seeds: int, trained: list[str]) -> Path:
-    chosen = sorted(
-        (key, value) for key, value in common.items() if key not in app.settings.MACHINE
-    )
-    return app.storage.hashed_folder(name, [chosen, seeds, trained])
+def folder_for(name: str, common: Flags, *more: object) -> Path:
+    chosen = sorted(item for item in common.items() if item[0] not in app.settings.MACHINE)
+    return app.storage.hashed_folder(name, [chosen, *more])
 
 
 def experiment(typed: Flags) -> None:
     name, trained = typed["recipe"], typed["trained"] or []
-    recipe = RECIPES[name]
+    recipe = with_rows(RECIPES[name], typed)
     check(recipe, typed)
     common, seeds = common_flags(recipe, typed), typed["seeds"] or recipe.seeds or 1
-    results = Results(name, Path(typed["out"] or folder_for(name, common, seeds, trained)))
+    chosen = [x for x in (typed["sweeps"], typed["baseline"]) if x]
+    results = Results(name, Path(typed["out"] or folder_for(name, common, seeds, trained, *chosen)))
     if typed["redraw"]:
         return results.show()
     planned = {} if trained else plan(recipe, common, seeds)
@@ -158,14 +177,16 @@ def experiment(typed: Flags) -> None:
         app.runs.models.configuration(model)
     results.check_writable()
 
-    baselines = {label: other for label, other in recipe.baselines.items() if label in planned}
-    lab = Lab(common, baselines, models={app.console.one_line(model): model for model in trained})
+    pairs = [pair for pair in recipe.pairs if pair[0] in planned]
+    models = {app.console.one_line(model): [model] for model in trained}
+    lab = Lab(common, pairs, results.folder, models=models)
     for row in list(planned.values())[:1]:
         lab.rows(**row[0])  # a split that cannot be scored is found before any training
     numbers: Numbers = {
         "title": title(common, trained),
         "flags": spelled_out(common),
         "published": {label: row for label, row in recipe.published.items() if label in planned},
+        "pictured": recipe.pictured,
         **recipe.train(lab, planned),
     }
     for measure in recipe.measures:
@@ -189,7 +210,9 @@ def draw_curves(typed: Flags) -> None:
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     if argv[:1] != ["curves"]:
-        return app.cli.execute(experiment, app.flags.understood(parser(), argv))
+        words, swept = sweeps.taken_out(argv, RECIPES)
+        typed = app.flags.understood(parser(), words)
+        return app.cli.execute(experiment, typed | {"sweeps": swept})
     reader = app.flags.Parser(prog="python -m experiments curves", description=CURVES)
     reader.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, finished or not")
     reader.add_argument("--out", help="the folder for curves.png (default: one under runs/)")

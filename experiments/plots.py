@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Plot = Callable[["Figure", Numbers], None]
+KINDS: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}  # and their metadata
 SCORES = ["rouge1", "rouge2", "rougeL"]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 STYLES = [
@@ -26,6 +27,9 @@ STYLES = [
     ("#009E73", "--"),
     ("#E69F00", ":"),
     ("#0072B2", ":"),
+    ("#CC79A7", "-"),
+    ("#999999", "--"),
+    ("#0072B2", "-"),
 ]
 
 
@@ -34,11 +38,13 @@ def save(plot: Plot, numbers: Numbers, folder: Path) -> None:
     from matplotlib.figure import Figure
 
     style: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
-    with matplotlib.rc_context(style | {"text.parse_math": False}):  # a $ in a name stays a $
+    style |= {"pdf.fonttype": 42, "text.parse_math": False}  # a $ in a name stays a $
+    with matplotlib.rc_context(style):
         figure = Figure(figsize=(10, 3.9), layout="constrained")
         figure.suptitle(numbers["title"])
         plot(figure, numbers)
-        figure.savefig(folder / f"{plot.__name__}.png", dpi=120)
+        for kind, metadata in KINDS.items():
+            figure.savefig(folder / f"{plot.__name__}.{kind}", dpi=120, metadata=metadata)
 
 
 def styled(rows: Numbers) -> Iterator[tuple[Any, dict[str, str]]]:
@@ -47,6 +53,14 @@ def styled(rows: Numbers) -> Iterator[tuple[Any, dict[str, str]]]:
         if label in ("R-TeaFor", "α = 0.04"):  # the paper's method looks the same everywhere
             colour, dashes = "#D55E00", "-."
         yield row, {"label": label, "color": colour, "linestyle": dashes}
+
+
+def legend_below(figure: Figure) -> None:
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def pictured(numbers: Numbers) -> Numbers:
+    return {x: numbers["exposure"][x] for x in numbers["pictured"] or numbers["exposure"]}
 
 
 def triangles(figure: Figure, numbers: Numbers, what: str) -> None:
@@ -75,28 +89,29 @@ def figure2(figure: Figure, numbers: Numbers) -> None:
 def figure3(figure: Figure, numbers: Numbers) -> None:
     titles = {"distributions": "Next-token distributions", "outputs": "Decoder outputs"}
     for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        lowest = min(np.flatnonzero(row[key])[0] for row in numbers["exposure"].values())
-        for row, style in styled(numbers["exposure"]):
+        lowest = min(np.flatnonzero(row[key])[0] for row in pictured(numbers).values())
+        for row, style in styled(pictured(numbers)):
             shares = 100 * np.array(row[key]) / sum(row[key])
             axes.stairs(shares[lowest:], EDGES[lowest:], baseline=None, linewidth=1.5, **style)
         axes.axvline(ALIKE, color="#bbbbbb", linestyle=":")
-        axes.set(title=title, xlabel="cosine similarity: true against self-generated prefix")
+        axes.set(title=title, xlabel="cosine, true against own prefix")
     figure.axes[0].set(ylabel="% of tokens (log scale)", yscale="log")
     figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[0].yaxis.set_minor_formatter("")
     figure.axes[1].set(ylabel="% of tokens", ylim=(0, None))
-    figure.axes[0].legend(loc="upper center")
+    legend_below(figure)
 
 
 def figure4(figure: Figure, numbers: Numbers) -> None:
     titles = {"true": "After the true prefix", "own": "After the model's own prefix"}
     for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
-        for row, style in styled(numbers["exposure"]):
+        for row, style in styled(pictured(numbers)):
             axes.plot(range(1, len(row[key]) + 1), row[key], **style)
         axes.set(title=title, xlabel="decoding step")
         axes.locator_params("x", integer=True)
         axes.grid(axis="y", color="#eeeeee")
     figure.axes[0].set(ylabel="next token right (%)", ylim=(0, None))
-    figure.axes[1].legend()
+    legend_below(figure)
 
 
 def figure5(figure: Figure, numbers: Numbers) -> None:
@@ -117,7 +132,27 @@ def curves(figure: Figure, numbers: Numbers) -> None:
         for row, style in styled(numbers["curves"]):
             axes.plot(*row[name], marker="." if len(row[name][0]) < 30 else None, **style)
         axes.set(title=title, xlabel="update")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    legend_below(figure)
+
+
+def differences(figure: Figure, numbers: Numbers) -> None:
+    """Each comparison's difference with its interval, so that 0 is no effect."""
+    left, right = figure.subplots(1, 2, sharey=True)
+    entries = list(numbers["differences"].values())
+    for place, entry in enumerate(entries):
+        ours, theirs = (numbers["damage"][entry[side]] for side in ("row", "baseline"))
+        gap = np.mean(ours["seeds"], axis=0)[-1] - np.mean(theirs["seeds"], axis=0)[-1]
+        accuracy = gap, *ours["against"][entry["baseline"]][-1]
+        rouge = entry["intervals"]["rouge1"].values()
+        for axes, (mean, low, high) in (left, rouge), (right, accuracy):
+            axes.hlines(place, low, high, color="#0072B2", linewidth=2)
+            axes.plot(mean, place, "o", color="#0072B2")
+    left.set_yticks(range(len(entries)), [f"{x['row']} minus {x['baseline']}" for x in entries])
+    left.set(title="ROUGE-1", ylim=(len(entries) - 0.5, -0.5))
+    right.set(title=f"% right after {numbers['conditions'][-1]}")
+    for axes in left, right:
+        axes.axvline(0, color="#888888", linewidth=1)
+    figure.supxlabel("difference in points, with its 95% interval", size="medium")
 
 
 def study(figure: Figure, numbers: Numbers) -> None:
@@ -127,8 +162,9 @@ def study(figure: Figure, numbers: Numbers) -> None:
     for n, (label, row) in enumerate(numbers["differences"].items()):
         ours, theirs = (numbers["damage"][name] for name in (label, row["baseline"]))
         means = np.mean(ours["seeds"], axis=0) - np.mean(theirs["seeds"], axis=0)
+        bounds = np.array(ours["against"][row["baseline"]]).T
         rouge = np.array([list(row["intervals"][name].values()) for name in SCORES]).T
-        for axes, (mean, low, high) in (left, (means, *np.array(ours["bounds"]).T)), (right, rouge):
+        for axes, (mean, low, high) in (left, (means, *bounds)), (right, rouge):
             places = np.arange(len(mean)) + 0.2 * n - 0.1
             axes.vlines(places, low, high, color=colours[n], linewidth=2)
             axes.plot(places, mean, "o", color=colours[n], label=f"{label.split()[-1]} weights")
@@ -144,4 +180,10 @@ def study(figure: Figure, numbers: Numbers) -> None:
 
 # The measure that each plot is drawn from. Numbers saved by an earlier release may lack it.
 NEEDS: dict[Plot, str] = {figure2: "rows", figure3: "exposure", figure4: "exposure"}
-NEEDS |= {figure5: "beams", figure6: "rows", curves: "curves", study: "damage"}
+NEEDS |= {
+    figure5: "beams",
+    figure6: "rows",
+    curves: "curves",
+    study: "damage",
+    differences: "damage",
+}

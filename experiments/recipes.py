@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, product
 
-from . import app, measures, plots, rteafor, study
+from . import app, kept, measures, plots, rteafor, study
 from .plots import Plot
-from .runner import Flags, Lab, Numbers
+from .runner import Flags, Lab, Numbers, Pair
 
+paper = app.scoring.paper
 TEACHER, RTEAFOR = "teacher forcing", "R-TeaFor"
 ABLATION = "--dataset xsum --model facebook/bart-base"
 TWO = {TEACHER: "--method teacher-forcing", RTEAFOR: ""}
@@ -18,8 +19,8 @@ FOUR = {
     RTEAFOR: "",
 }
 # Any method that has been added to the table in rteafor.py.
-PAPERS = {"rteafor", "teacher-forcing", "pairwise", "augmentation"}
-ADDED = {name: f"--method {name}" for name in rteafor.METHODS if name not in PAPERS}
+OURS = {"rteafor", "teacher-forcing", "pairwise", "augmentation", "scheduled-sampling"}
+ADDED = {name: f"--method {name}" for name in rteafor.METHODS if name not in OURS}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Experiment:
     plots: Sequence[Plot] = ()
     seeds: int | None = 1  # how many each row is trained with; None where only one makes sense
     fixed: Sequence[str] = ()  # settings that it relies on, beside those in `runs`
-    baselines: dict[str, str] = field(default_factory=dict)  # what a row is compared with
+    pairs: Sequence[Pair] = ()  # the differences to report
+    pictured: Sequence[str] = ()  # the rows that Figures 3 and 4 show, if not all
     published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     demo_runs: dict[str, str] | None = None  # where the rows themselves name data and models
     train: Callable[[Lab, dict[str, list[Flags]]], Numbers] = Lab.train
@@ -65,13 +67,37 @@ FIGURE_3 = Experiment(
     measures=[measures.exposure],
     plots=[plots.figure3],
 )
+MASKING, STRONG = "masking alone", "R-TeaFor, alpha 1"
+HALVES = {
+    TEACHER: "--method teacher-forcing",
+    MASKING: "--method augmentation",
+    RTEAFOR: "",
+    STRONG: "--alpha 1",
+}
+RIVALS = {
+    "R-Drop": "--method pairwise --alpha 1",
+    "higher dropout": "--method teacher-forcing --dropout 0.2",
+    "scheduled sampling": "--method scheduled-sampling",
+    "pairwise": "--method pairwise",
+}
+HEADLINES = Experiment(
+    about="does R-TeaFor help a model from nothing, and which half of it does?",
+    scale="--dataset headlines",
+    runs=HALVES | RIVALS,
+    seeds=5,
+    pairs=[(RTEAFOR, TEACHER), (RTEAFOR, MASKING), (MASKING, TEACHER), (STRONG, TEACHER)]
+    + [(STRONG, MASKING), *((row, TEACHER) for row in RIVALS)],
+    pictured=[TEACHER, "pairwise", MASKING, RTEAFOR],
+    train=kept.train,
+    measures=[measures.rouge, measures.exposure, measures.damage, measures.curves],
+    plots=[plots.differences, plots.figure3, plots.figure4, plots.curves],
+)
 RECIPES = {
     "compare": Experiment(
         about="does R-TeaFor help on this --dataset?",
         scale="",
         runs=TWO | ADDED,
         seeds=3,
-        baselines=dict.fromkeys([RTEAFOR, *ADDED], TEACHER),
         measures=[
             measures.rouge,
             measures.samples,
@@ -79,24 +105,22 @@ RECIPES = {
             measures.damage,
             measures.curves,
         ],
-        plots=[plots.figure4, plots.curves],
+        plots=[plots.differences, plots.figure4, plots.curves],
     ),
     "table1": Experiment(
         about="BART and PEGASUS on CNN/DailyMail and XSum",
         scale="",
         runs={
             in_table_1(*row): "--dataset {} --model {} --method {}".format(*row)
-            for row in app.scoring.paper.TABLE_1
+            for row in paper.TABLE_1
         },
         demo_runs=TWO,
-        baselines={RTEAFOR: TEACHER}
-        | {
-            in_table_1(*pair, "rteafor"): in_table_1(*pair, "teacher-forcing")
-            for pair in product(
-                ["cnndm", "xsum"], [app.scoring.paper.BART, app.scoring.paper.PEGASUS]
-            )
-        },
-        published={in_table_1(*row): scores for row, scores in app.scoring.paper.TABLE_1.items()},
+        pairs=[(RTEAFOR, TEACHER)]
+        + [
+            (in_table_1(*pair, "rteafor"), in_table_1(*pair, "teacher-forcing"))
+            for pair in product(["cnndm", "xsum"], [paper.BART, paper.PEGASUS])
+        ],
+        published={in_table_1(*row): scores for row, scores in paper.TABLE_1.items()},
         measures=[measures.rouge],
     ),
     "table2": Experiment(
@@ -109,7 +133,7 @@ RECIPES = {
             "random": "--augment random",
             "mask": "--augment mask",
         },
-        baselines=dict.fromkeys(["pairwise", "model-generated", "random", "mask"], TEACHER),
+        pairs=[(row, TEACHER) for row in ("pairwise", "model-generated", "random", "mask")],
         published={
             TEACHER: (41.37, 18.20, 33.13),
             "pairwise": (41.44, 18.25, 33.28),
@@ -153,13 +177,22 @@ RECIPES = {
         seeds=None,
         measures=[measures.lengths],
     ),
+    "headlines": HEADLINES,
+    "pretrained": replace(
+        HEADLINES,
+        about="the same questions for bart-base",
+        scale="--dataset headlines --model facebook/bart-base --train-limit 2000 --epochs 5",
+        runs=HALVES,
+        seeds=3,
+        pictured=[],
+    ),
     "study": Experiment(
         about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
         scale="--preset xsum --model facebook/bart-base --epochs 8 --batch-size 8 "
         "--max-source-len 96 --save-every 20",
         runs=TWO,
         seeds=3,
-        baselines={RTEAFOR: TEACHER},
+        pairs=[(RTEAFOR, TEACHER)],
         train=study.train,
         candidates=study.candidates,
         measures=[study.best_and_last, measures.curves],

@@ -12,11 +12,23 @@ FORMAT_VERSION = 1  # of results.json and scores.jsonl
 UNLABELLED = ["true prefix", "10% random", "30% random", "10% own", "30% own"]
 
 
+def upgraded(numbers: Numbers) -> Numbers:
+    """Numbers that were saved when a row had one baseline at most, in today's form."""
+    for label, entry in numbers.get("differences", {}).items():
+        entry.setdefault("row", label)
+    for rows in numbers.get("damage", {}), numbers.get("exposure", {}):
+        for row in rows.values():
+            baseline = row.get("baseline", next(iter(rows)))
+            row.setdefault("against", {baseline: row["bounds"]} if "bounds" in row else {})
+    return {"conditions": UNLABELLED, "pictured": []} | numbers
+
+
 class Results:
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.recipe, self.folder = name, RECIPES[name], folder.expanduser()
         self.numbers = self.folder / "results.json"
-        self.drawn = ["report.txt", *(f"{plot.__name__}.png" for plot in self.recipe.plots)]
+        names = [plot.__name__ for plot in self.recipe.plots]
+        self.drawn = ["report.txt", *(f"{name}.{kind}" for name in names for kind in plots.KINDS)]
 
     def read(self) -> Numbers:
         if not self.numbers.exists():
@@ -30,7 +42,7 @@ class Results:
                 raise app.console.UserError(
                     f"{self.folder} holds the results of {other}. Name another --out."
                 )
-        return {"conditions": UNLABELLED} | numbers
+            return upgraded(numbers)
 
     def check_writable(self) -> None:
         """Before the runs, not after them. Only this recipe's own files may be replaced."""

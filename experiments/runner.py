@@ -13,16 +13,15 @@ from . import app
 
 Flags = dict[str, Any]  # as the command line's parser gives them
 Numbers = dict[str, Any]  # what goes into results.json
+Pair = tuple[str, str]  # the labels of a row, and of a baseline that it is compared with
+Run = app.runs.folder.Run
 
 
 def spelled_out(flags: Flags) -> str:
     words = []
     for name, value in flags.items():
-        words += (
-            [app.console.spelled(name)]
-            if value is True
-            else [app.console.spelled(name), str(value)]
-        )
+        flag = app.console.spelled(f"no_{name}" if value is False else name)
+        words += [flag] if isinstance(value, bool) else [flag, str(value)]
     return shlex.join(words)
 
 
@@ -35,17 +34,16 @@ class Lab:
     """A recipe's trained models, for its measures to look at."""
 
     flags: Flags  # those common to all runs
-    baselines: dict[str, str]
-    runs: dict[str, list[app.runs.folder.Run]] = field(
-        default_factory=dict
-    )  # for each row, a run for each seed
-    models: dict[str, str] = field(default_factory=dict)  # each row's first, or those of --trained
+    pairs: list[Pair]
+    folder: Path  # of the results
+    # Each row has one for each seed:
+    runs: dict[str, list[Run]] = field(default_factory=dict)
+    models: dict[str, list[str]] = field(default_factory=dict)  # the runs', or those of --trained
+    kept: dict[str, list[Numbers]] = field(default_factory=dict)  # in a study, in place of both
     commands: list[str] = field(default_factory=list)  # of the training runs
     caveats: list[str] = field(default_factory=list)  # of runs that other code made
 
-    def make(
-        self, job: Callable[..., app.runs.folder.Run | None], *arguments: Any
-    ) -> app.runs.folder.Run:
+    def make(self, job: Callable[..., Run | None], *arguments: Any) -> Run:
         gc.collect()
         torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
         try:
@@ -58,7 +56,7 @@ class Lab:
             self.caveats.append(str(run.folder))
         return run
 
-    def train_one(self, flags: Flags) -> app.runs.folder.Run:
+    def train_one(self, flags: Flags) -> Run:
         self.commands.append(command_line(flags))
         app.console.note(f"\nRun {len(self.commands)}: {self.commands[-1]}")
         return self.make(app.runs.training.train, flags)
@@ -66,7 +64,7 @@ class Lab:
     def train(self, plan: dict[str, list[Flags]]) -> Numbers:
         for label, seeds in plan.items():
             self.runs[label] = list(map(self.train_one, seeds))
-            self.models[label] = str(self.runs[label][0].folder)
+            self.models[label] = [str(run.folder) for run in self.runs[label]]
         return {}
 
     def for_search(self, model: str, **changes: Any) -> Flags:
@@ -77,11 +75,8 @@ class Lab:
         """One file is cut as `train` cuts it, so no model is measured on what it has learned."""
         s = app.settings.options_of(self.flags | changes)
         path = Path(s.dataset).expanduser()
-        wanted = (
-            app.files.corpus.SPLITS
-            if path.exists() and not app.files.corpus.is_folder_of_splits(path)
-            else [s.split]
-        )
+        is_one_file = path.exists() and not app.files.corpus.is_folder_of_splits(path)
+        wanted = app.files.corpus.SPLITS if is_one_file else [s.split]
         rows = app.files.corpus.load(s, wanted)[s.split][: s.limit]
         if sum(map(app.files.corpus.is_complete, rows)) < 2:
             raise app.console.UserError(
@@ -90,8 +85,6 @@ class Lab:
             )
         return rows
 
-    def evaluate(
-        self, model: str, rows: list[app.files.readers.Row], **changes: Any
-    ) -> app.runs.folder.Run:
+    def evaluate(self, model: str, rows: list[app.files.readers.Row], **changes: Any) -> Run:
         app.console.note(f"\nDecoding {model} {spelled_out(changes)}")
         return self.make(app.runs.evaluating.evaluate, self.for_search(model, **changes), rows)

@@ -1,10 +1,10 @@
-"""The study's own steps: a search for the learning rate, and scores for two sets of weights.
+"""A study on few rows: a search for the learning rate, and scores for two sets of weights.
 
 Its training runs never decode a test row, so nothing is chosen by a test score.
 """
 
 from . import app
-from .measures import compared, damaged
+from .measures import compared, damage_in, damaged, scores_of
 from .runner import Flags, Lab, Numbers
 
 RATES = [3e-5, 1e-4]
@@ -32,18 +32,22 @@ def train(lab: Lab, plan: dict[str, list[Flags]]) -> Numbers:
         best = min(runs, key=lowest_loss)
         rate = {"lr": best.settings["lr"]}
         lab.runs[label] = [best, *(lab.train_one(*candidates(flags | rate)) for flags in others)]
+        lab.models[label] = [str(run.folder) for run in lab.runs[label]]
     return {"rates": tried}
 
 
 def best_and_last(lab: Lab) -> Numbers:
-    rows, scored = lab.rows(), {}
-    baselines: dict[str, str] = {}
+    rows, scores, accuracies, pairs = lab.rows(), {}, {}, []
     for weights, folder in {"best": "model", "last": "last"}.items():
         for label, runs in lab.runs.items():
-            scored[f"{label}, {weights}"] = [
-                (run, lab.evaluate(str(run.folder / folder), rows)) for run in runs
-            ]
-        baselines |= {f"{a}, {weights}": f"{b}, {weights}" for a, b in lab.baselines.items()}
-    return compared(scored, baselines, by_article=True) | damaged(
-        lab, scored, baselines, DAMAGED_ROWS
-    )
+            name, models = f"{label}, {weights}", {str(run.folder / folder): run for run in runs}
+            scores[name] = [scores_of(run, lab.evaluate(x, rows)) for x, run in models.items()]
+            accuracies[name] = [damage_in(lab, model, DAMAGED_ROWS) for model in models]
+        pairs += [(f"{row}, {weights}", f"{other}, {weights}") for row, other in lab.pairs]
+
+    ids = sorted(row.id for row in rows if any(map(str.strip, row.references)))
+    articles: list[Numbers] = [{"id": id} for id in ids]  # and no text
+    for name, seeds in scores.items():
+        for n, article in enumerate(articles):
+            article[name] = [[round(x, 3) for x in one["by_row"][n]] for one in seeds]
+    return compared(scores, pairs) | damaged(accuracies, pairs) | {"articles": articles}

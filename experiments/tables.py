@@ -6,7 +6,6 @@ import numpy as np
 
 from . import app
 from .exposure import SIMILARITIES
-from .measures import ALIKE
 from .runner import Numbers, spelled_out
 
 NAMES, aligned = app.scoring.scores.NAMES, app.console.aligned
@@ -18,31 +17,31 @@ def four(found: dict[str, float]) -> list[str]:
 
 def rouge(numbers: Numbers) -> str:
     published = numbers["published"]
-    table = [["", "seeds", *NAMES.values(), "validation loss", "words"]]
+    table = [["", "seeds", *NAMES.values(), "validation loss", "words", "minutes"]]
     table[0].append("the paper, on its data" if published else "")
     for label, row in numbers["rows"].items():
-        loss, words = (fmean(run[k] for run in row["runs"]) for k in ("validation_loss", "words"))
+        facts = "validation_loss", "words", "seconds"
+        loss, words, seconds = (fmean(run[name] for run in row["runs"]) for name in facts)
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
-        cells = *four(row["mean"]), f"{loss:.4f}", f"{words:.1f}", paper
+        cells = *four(row["mean"]), f"{loss:.4f}", f"{words:.1f}", f"{seconds / 60:.1f}", paper
         table.append([label, str(len(row["runs"])), *cells])
         for best in list(app.scoring.scores.labelled(label, row["mean"]).values())[1:]:
-            table.append(["  best reference", "", *four(best), "", "", ""])
+            table.append(["  best reference", "", *four(best), "", "", "", ""])
     return aligned(table)
 
 
 def differences(numbers: Numbers) -> str:
-    parts = []
-    for label, row in numbers["differences"].items():
-        baseline, seeds, found = row["baseline"], row["seeds"], row["intervals"]
-        chance, names = f"{seeds} seeds", [label, baseline]
-        if seeds == 1:  # then it is two models that are compared, and not two methods
-            chance = "one seed: the interval leaves out the variation between seeds"
+    table, verdicts = [["differences, with 95% intervals", *NAMES.values()]], []
+    for entry in numbers["differences"].values():
+        names, found = [entry["row"], entry["baseline"]], entry["intervals"]
+        cells = ["{difference:+.2f} ({low:+.2f} to {high:+.2f})".format(**found[x]) for x in NAMES]
+        table.append([" minus ".join(names), *cells])
+        if entry["seeds"] == 1:  # then it is two models that are compared, and not two methods
             names = [f"this run of {name}" for name in names]
-        parts.append(
-            f"{label} minus {baseline} ({chance}):\n{app.scoring.comparison.table(found)}\n"
-            + app.scoring.comparison.verdict(found, *names)
-        )
-    return "\n\n".join(parts)
+        verdicts.append(app.scoring.comparison.verdict(found, *names))
+    if entry["seeds"] == 1:
+        verdicts.append("With one seed, an interval leaves out how much another seed would differ.")
+    return "\n".join([aligned(table), "", *verdicts])
 
 
 def samples(numbers: Numbers) -> str:
@@ -67,29 +66,29 @@ def lengths(numbers: Numbers) -> str:
     return "\n\n".join(parts)
 
 
-def exposure(numbers: Numbers) -> str:
-    table = [
-        ["one seed each", *["% right,"] * 2, *["100 × cosine,"] * 2, *[f"% above {ALIKE},"] * 2],
-        ["", "true prefix", "own prefix", *SIMILARITIES * 2],
-    ]
-    for label, row in numbers["exposure"].items():
-        table.append([label, *(f"{mean:.1f}" for mean in row["means"])])
-        if "bounds" in row:
-            cells = [f"{low:+.1f} to {high:+.1f}" for low, high in row["bounds"]]
-            table.append(["  minus the first, 95%", *cells])
+def with_differences(table: list[list[str]], rows: Numbers, means: Numbers) -> str:
+    """Under its header, each row's means, and their difference from each of its baselines."""
+    for label, row in rows.items():
+        table.append([label, *(f"{mean:.2f}" for mean in means[label])])
+        for other, bounds in row["against"].items():
+            gaps = np.subtract(means[label], means[other])
+            table.append([f"  minus {other}", *(f"{gap:+.2f}" for gap in gaps)])
+            spans = [f"{low:+.2f} to {high:+.2f}" for low, high in bounds[: len(gaps)]]
+            table.append(["  95% interval", *spans])
     return aligned(table)
+
+
+def exposure(numbers: Numbers) -> str:
+    header = [["", *["% right,"] * 2, *["100 × cosine,"] * 2]]
+    header.append(["", "true prefix", "own prefix", *SIMILARITIES])
+    means = {label: row["means"][:4] for label, row in numbers["exposure"].items()}
+    return with_differences(header, numbers["exposure"], means)
 
 
 def damage(numbers: Numbers) -> str:
-    table = [["% of next words right, after", *numbers["conditions"]]]
-    for label, row in numbers["damage"].items():
-        means = np.mean(row["seeds"], axis=0)
-        table.append([label, *(f"{mean:.2f}" for mean in means)])
-        if "baseline" in row:
-            differences = means - np.mean(numbers["damage"][row["baseline"]]["seeds"], axis=0)
-            table.append([f"  minus {row['baseline']}", *(f"{x:+.2f}" for x in differences)])
-            table.append(["  95% interval", *(f"{a:+.2f} to {b:+.2f}" for a, b in row["bounds"])])
-    return aligned(table)
+    header = [["% of next words right, after", *numbers["conditions"]]]
+    means = {label: np.mean(row["seeds"], axis=0) for label, row in numbers["damage"].items()}
+    return with_differences(header, numbers["damage"], means)
 
 
 def rates(numbers: Numbers) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -13,11 +14,12 @@ import tiny
 import torch
 import torch.nn.functional as F
 
+import rteafor
 from app import cli
 from app.files import demo
 from app.runs import evaluating, identity, models, training
 from app.scoring import paper
-from experiments import curves, damage, exposure, measures, study
+from experiments import curves, damage, exposure, measures, study, sweeps
 from experiments.cli import main
 from experiments.recipes import RECIPES
 
@@ -36,15 +38,18 @@ def results(folder="out"):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_runs_on_the_demo_and_draws_from_its_numbers(experiment, name):
-    out = experiment(name, "--demo", *BRIEF, "--out", "out").out
+    seeds = ["--seeds", 1] if RECIPES[name].seeds else []
+    out = experiment(name, "--demo", *BRIEF, *seeds, "--out", "out").out
     assert "synthetic" in out and results()["format_version"] == 1
     made = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]
     trained = [run for run in made if run["command"] == "train"]
     assert len(trained) == len(results()["commands"]) > 0
 
     drawn = tiny.contents(Path("out"))
-    assert any(file.endswith(".png") for file in drawn) == bool(RECIPES[name].plots)
-    for file in ["report.txt", *(file for file in drawn if file.endswith(".png"))]:
+    pictures = [file for file in drawn if file.endswith((".png", ".pdf"))]
+    kinds = Counter(Path(file).suffix for file in pictures)
+    assert kinds[".png"] == kinds[".pdf"] and bool(pictures) == bool(RECIPES[name].plots)
+    for file in ["report.txt", *pictures]:
         Path("out", file).unlink()
     assert experiment(name, "--redraw", "--out", "out").out == out
     assert tiny.contents(Path("out")) == drawn
@@ -77,7 +82,6 @@ def test_table_1_lists_the_papers_own_settings(experiment, hf_folders):
 def test_finished_work_is_shared_and_never_done_again(experiment, command, monkeypatch):
     first = experiment("compare", "--demo", *BRIEF, "--seeds", 1).out
     assert "cannot tell this run of R-TeaFor and this run of teacher forcing apart" in first
-    assert first.count("reference:") == first.count("R-TeaFor:") == 3
     monkeypatch.setattr(training, "Training", None)
     monkeypatch.setattr(evaluating, "predict", None)
     monkeypatch.setattr(exposure, "follow", None)
@@ -92,6 +96,72 @@ def test_compare_gives_the_interval_that_score_does(experiment, command, train_f
     expected = json.loads(command("score", ours, "--against", theirs, "--json").out)
     assert results()["differences"]["R-TeaFor"]["intervals"] == expected
     assert ["--alpha" in line for line in results()["commands"]] == [False, True]
+
+
+def test_compare_takes_methods_sweeps_and_baselines(experiment):
+    def planned(words):
+        return [
+            (flags.get("method"), flags.get("alpha"), flags.get("lr"))
+            for flags in listed(experiment, *words.split(), "--demo", "--seeds", 1)
+        ]
+
+    ours = [("rteafor", alpha, None) for alpha in (0.04, 0.3, 1)]
+    assert planned("compare --alpha 0.04 0.3 1") == [("teacher-forcing", None, None), *ours]
+    assert planned("--method RTeaFor --alpha=0.04,0.3,1 compare") == ours
+    assert planned("compare --method rteafor --baseline augmentation --lr 1 2") == [
+        (method, None, lr) for method in ("augmentation", "rteafor") for lr in (1, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("baselines", "expected"),
+    [
+        (["teacher-forcing"], [(2, 0), (3, 1)]),  # each against the row of its own rate
+        (["R-TeaFor, lr 2"], [(0, 3), (1, 3), (2, 3)]),
+        (["rteafor", "teacher forcing"], [(0, 2), (1, 3)]),  # and no pair twice
+    ],
+)
+def test_which_rows_are_subtracted(baselines, expected):
+    rows = sweeps.rows(["teacher-forcing", "rteafor"], {"lr": ["1", "2"]})
+    labels = list(rows)
+    assert sweeps.pairs(rows, baselines) == [(labels[a], labels[b]) for a, b in expected]
+
+
+def test_a_users_own_setting_trains_no_other_method_again(monkeypatch):
+    monkeypatch.setitem(rteafor.METHODS, "mine", lambda model, batch, *, floor, steps: None)
+    monkeypatch.setattr(sweeps, "SWEPT", [*sweeps.SWEPT, "floor"])
+    rows = sweeps.rows(["pairwise", "mine"], {"floor": ["1", "2"], "steps": ["3"]})
+    assert list(rows) == ["pairwise, steps 3", "mine, floor 1, steps 3", "mine, floor 2, steps 3"]
+
+
+def test_every_measure_uses_every_seed(experiment, train_flags):
+    flags = "compare", *train_flags, "--min-len", 9, "--method", "pairwise", "rteafor"
+    for seed in 0, 1:
+        experiment(*flags, "--seeds", 1, "--seed", seed, "--out", seed)
+    out = experiment(*flags, "--seeds", 2, "--out", "out").out
+    assert out.count("R-TeaFor minus pairwise") == 1 and "above 0.75" not in out
+    for kind, key in [("exposure", "means"), ("exposure", "outputs"), ("curves", "kl")]:
+        first, second, both = (results(name)[kind]["R-TeaFor"][key] for name in ("0", "1", "out"))
+        assert first != second and both == pytest.approx(np.mean([first, second], 0), abs=1e-3)
+    first, second, both = (results(x)["damage"]["R-TeaFor"]["seeds"] for x in ("0", "1", "out"))
+    assert both == first + second
+    assert all("document" in row and "with seed" in row["id"] for row in results()["samples"])
+
+
+def test_a_study_goes_on_from_its_kept_scores_alone(experiment, train_flags):
+    flags = "pretrained", *train_flags, "--train-limit", 8, "--seeds"
+    first = experiment(*flags, 1, "--out", "out").out
+    saved = b"".join(tiny.contents(Path("out/kept")).values())
+    assert not any(tiny.record(row)["summary"].encode() in saved for row in range(18))
+    shutil.rmtree("runs")
+    assert experiment(*flags, 1, "--out", "out").out == first
+    assert "R-TeaFor minus masking alone" in first and not list(Path("runs").glob("*/run.json"))
+
+    Path("out/kept/r-teafor-seed-0.json").unlink()
+    experiment(*flags, 1, "--out", "out")
+    [log] = Path("runs").glob("*/log.jsonl")
+    assert [line["examples"] for line in tiny.read_jsonl(log)] == [4] * 6  # of 8 rows, not 10
+    assert "another run" in experiment(*flags, 1, "--out", "out", "--lr", 1, fails=True).message
 
 
 def test_the_study_tunes_on_validation_rows_and_scores_two_sets_of_weights(
@@ -222,6 +292,12 @@ def test_accuracy_counts_only_the_references_that_reach_a_step():
         ("table3", "invalid choice"),
         ("compare", "Name a --dataset"),
         ("compare --demo --dataset xsum", "its own data"),
+        ("compare --demo --method rteafor", "one row"),
+        ("compare --demo --method rdrop rteafor", "invalid choice"),
+        ("compare --demo --alpha 1 x", "not a number"),
+        ("compare --demo --alpha 1 2 --method teacher-forcing augmentation", "reads --alpha"),
+        ("compare --demo --baseline best", "Choose from: teacher forcing; R-TeaFor"),
+        ("table2 --demo --alpha 1 2", "Vary --alpha with compare"),
         ("compare --demo --step 3", "try --steps"),
         ("compare --demo --limit 1", "two test rows or more"),
         ("table2 --demo --augment random", "sets --augment itself"),

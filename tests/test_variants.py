@@ -161,3 +161,20 @@ def test_flags_that_clash_or_do_nothing_are_named(command, train_flags):
     assert "must then be the true one" in clash.message and not Path("runs").exists()
     unused = command(*train_flags, "--method", "augmentation", "--alpha", 1).err
     assert "makes no use of --alpha" in unused and "--alpha=" not in unused
+
+
+@pytest.mark.parametrize("step", [0, 5, 10])
+def test_scheduled_sampling_feeds_back_ever_more_of_its_own_guesses(summarizer, monkeypatch, step):
+    model, seen = tiny.without_dropout(summarizer.model), []
+    [batch] = tiny.micro_batches(summarizer, rows=200, max_tokens=10**6)
+    guesses = model(batch.source, batch.source_mask, batch.prefix[:, None])[:, 0].argmax(-1)
+    decode = model.decode
+    monkeypatch.setattr(model, "decode", lambda s, x: seen.append(x[:, 0]) or decode(s, x))
+    torch.manual_seed(0)
+    tiny.method_of(summarizer, method="scheduled-sampling", steps=10)(model, batch, step=step)
+
+    true, fed, guesses = batch.prefix[:, 1:], seen[-1][:, 1:], guesses[:, :-1]
+    is_word = ~torch.isin(true, torch.tensor(tiny.kept(summarizer)))
+    assert ((fed == true) | (fed == guesses) & is_word).all()
+    share = (fed != true)[is_word & (guesses != true)].float().mean().item()
+    assert share == pytest.approx(step / 20, abs=0.04)

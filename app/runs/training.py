@@ -98,6 +98,7 @@ def read(planned: Plan) -> Inputs:
     """The data, checked in full, and then the model to start from."""
     options, recipe, machine = planned.options, planned.recipe, planned.machine
     splits = corpus.load(options, corpus.SPLITS)
+    splits["train"] = splits["train"][: options.train_limit]
     pairs, validation = (corpus.trainable(splits[name], name) for name in ("train", "validation"))
     rows = splits[options.split][: options.limit]
     check_columns(pairs, rows)

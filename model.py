@@ -293,8 +293,9 @@ class Cache:
         H, d, layers = config.heads, config.width // config.heads, config.decoder_layers
         self.rows, self.steps = rows, 0
         self.source_mask = source_mask.clone()
-        self.source = source_mask.new_zeros(B, layers, 2, H, S, d, dtype=dtype)  # keys and values
-        self.past = self.source.new_empty(B, layers, 2, H, max_len * rows, d)
+        # Both are indexed as (B, layers, keys or values, ...), but stored a layer at a time.
+        self.source = source_mask.new_zeros(layers, 2, B, H, S, d, dtype=dtype).movedim(2, 0)
+        self.past = self.source.new_empty(layers, 2, B, H, max_len * rows, d).movedim(2, 0)
         self.visible = source_mask.new_empty(B, rows, 0)  # (B, G, steps * G)
 
     def read_source(self, layer: int) -> Memory:
@@ -474,13 +475,8 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 def _fused_is_slow(queries: Tensor, p: float) -> bool:
-    """A CPU has no fused attention with dropout, and a slow gradient for it in bfloat16.
-
-    Written out, attention keeps its weights for the gradient, which only short texts can afford.
-    """
-    is_short = queries.size(-2) <= 128
-    needs_gradient = queries.requires_grad and queries.dtype == torch.bfloat16
-    return queries.is_cpu and (p > 0 or (needs_gradient and is_short))
+    """A CPU has no fused attention with dropout, and only a slow one for bfloat16."""
+    return queries.is_cpu and (p > 0 or queries.dtype == torch.bfloat16)
 
 
 def _attend_on_cpu(queries: Tensor, memory: Memory, p: float) -> Tensor:

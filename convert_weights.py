@@ -373,9 +373,9 @@ TINY = Config(
     family="pegasus",
     vocab_size=4103,  # 4,000 pieces, after the ids that PEGASUS reserves
     max_positions=512,  # training adds more if it needs them
-    width=128,
+    width=160,
     heads=4,
-    ff_width=384,
+    ff_width=320,
     encoder_layers=2,
     decoder_layers=2,
     activation="relu",
@@ -403,9 +403,8 @@ def untrained(
         check_number(name, value, 1, torch.inf)
     if width % TINY.heads:
         raise ValueError(f"`width` is {width}. Make it a multiple of {TINY.heads}, the heads.")
-    config = replace(
-        TINY, width=width, ff_width=3 * width, encoder_layers=depth, decoder_layers=depth
-    )
+    config = replace(TINY, width=width, ff_width=2 * width)
+    config = replace(config, encoder_layers=depth, decoder_layers=depth)
     texts = [text for pair in as_pairs(pairs) for text in pair]
     return from_nothing(config, learn_tokenizer(texts, vocab_size), seed)
 

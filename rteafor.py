@@ -293,8 +293,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 # ---- A first reading can stop here. --------------------------------------------------------------
 
 Recipe.LIMITS = limits_of(Recipe) | Search.LIMITS
-# A model that starts from nothing needs far larger steps than one that is only fine-tuned.
-_FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.1}
+# A model that starts from nothing needs far larger steps, and soon learns its rows by heart.
+_FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.6}
 
 
 def _scheduled_sampling(

@@ -62,6 +62,7 @@ MACHINE = {"out", "device", "precision", "max_tokens", "decode_batch", "save_eve
 MACHINE |= {"compile", "tensorboard"}
 # What our own two data sets bring: short lengths, and a model that starts from nothing.
 LENGTHS = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}
+OWN_LENGTHS = {"demo": LENGTHS, "headlines": LENGTHS | {"max_source_len": 48}}
 OWN_MODELS = {"demo": "demo", "headlines": "tiny"}
 DEMO = {"steps": 500, "lr": 3e-3}
 
@@ -87,7 +88,7 @@ def options_of(typed: Flags) -> Options:
 
 
 def preset_values(options: Options) -> Flags:
-    return (dict.fromkeys(OWN_MODELS, LENGTHS) | rteafor.PRESETS).get(options.preset or "", {})
+    return (OWN_LENGTHS | rteafor.PRESETS).get(options.preset or "", {})
 
 
 def unused(name: str) -> list[str]:
@@ -119,7 +120,7 @@ def recipe_of(typed: Flags, config: Config) -> rteafor.Recipe:
         chosen.setdefault("steps", DEMO["steps"])
     if options.preset in OWN_MODELS:
         for name in "max_source_len", "max_target_len":
-            chosen.setdefault(name, min(LENGTHS[name], config.max_positions))
+            chosen.setdefault(name, min(preset_values(options)[name], config.max_positions))
         options = replace(options, preset=None)
     with explained():
         return rteafor.make_recipe(config, options.preset, **chosen)

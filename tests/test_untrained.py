@@ -93,11 +93,11 @@ def test_it_resumes_exports_and_serves(command, flags, monkeypatch):
 def test_the_headlines_bring_a_model_and_lengths_and_another_model_keeps_its_rate():
     typed = cli.parse("train", ["--dataset", "Headlines"])
     found = tiny.in_force(typed, TINY)
-    assert (found["model"], found["max_source_len"], found["max_len"]) == ("tiny", 64, 32)
+    assert (found["model"], found["max_source_len"], found["max_len"]) == ("tiny", 48, 32)
     other = settings.recipe_of(
         typed | {"model": "facebook/bart-large"}, RANDOM["random-bart-large"]
     )
-    assert (other.lr, other.max_source_len) == (3e-5, 64)
+    assert (other.lr, other.max_source_len) == (3e-5, 48)
 
 
 @pytest.fixture

@@ -339,7 +339,7 @@ class Summarizer:
         tokenizer, config, device = self.tokenizer, self.model.config, choose_device(device)
         search = settle(self.search, changes, config)
         dtype = DTYPES[choose_precision(precision, device, config.family)]
-        model = for_search(self.model, device, dtype)
+        model = for_search(self.model, device, dtype).pack()
 
         sources = [encode(tokenizer, text, search.max_source_len) for text in texts]
         rows = [row for row, text in enumerate(texts) if text.strip()]

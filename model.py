@@ -251,6 +251,20 @@ class Transformer(nn.Module):
             x = layer(x, mask, cache.read_source(i), partial(cache.add_past, i))
         return self.head(self.decoder.leave(x))
 
+    def pack(self) -> Transformer:
+        """Search: lay the matrices out once, as a CPU would for every product in bfloat16.
+
+        Only a copy should be packed, since later changes to its weights have no effect.
+        """
+        onednn, weight = torch.ops.mkldnn, self.head.weight
+        applies = weight.is_cpu and weight.dtype == torch.bfloat16
+        if applies and torch.backends.mkldnn.is_available() and onednn._is_mkldnn_bf16_supported():
+            layer: Any
+            for layer in filter(lambda part: type(part) is nn.Linear, self.modules()):
+                packed = onednn._reorder_linear_weight(layer.weight)
+                layer.forward = partial(_packed_linear, packed, layer.bias)
+        return self
+
     def lengthen(self, positions: int) -> None:
         """Make room for longer texts. Only sinusoids, which are not learned, can be continued."""
         self.config.max_positions = max(self.config.max_positions, positions)
@@ -486,3 +500,7 @@ def _attend_on_cpu(queries: Tensor, memory: Memory, p: float) -> Tensor:
         mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     scores += mask if mask.is_floating_point() else mask.log()
     return dropout(scores.softmax(-1), p) @ values
+
+
+def _packed_linear(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

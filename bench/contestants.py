@@ -125,7 +125,7 @@ def searching(work: Workload, search: Callable[..., list[list[int]]], fixed_size
 def our_search(work: Workload) -> Job:
     model = model_from_hf(work.folder)
     size = defaults(work, model).decode_batch
-    model = beam.for_search(model, torch.device(work.device), work.dtype)
+    model = beam.for_search(model, torch.device(work.device), work.dtype).pack()
     return searching(work, partial(beam.beam_search, model, search=work.search), size)
 
 

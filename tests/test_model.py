@@ -114,6 +114,7 @@ def test_a_model_made_ready_for_search_predicts_the_same(hf_folder, precision, t
     source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4])
     expected = model(source, mask, source[:, None, :1])[:, :, 0]
     original, model = model.train(), for_search(model, torch.device("cpu"), DTYPES[precision])
+    model.pack()
     assert original.training and original.head.weight.dtype == torch.float32
     assert (
         tiny.error(model.step(source[:, :1], model.start(source, mask, 1, 4)), expected) < tolerance

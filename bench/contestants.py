@@ -63,7 +63,8 @@ def training(
         for _ in rteafor.train(
             model, method, updates, optimizer, lambda _: 1e-6, scaler, work.dtype
         ):
-            release_memory(torch.device(work.device))
+            if isinstance(model, Transformer):  # it costs time, so the peers are spared it
+                release_memory(torch.device(work.device))
 
     return job
 

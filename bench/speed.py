@@ -1,6 +1,7 @@
 """Training and search against Hugging Face and CTranslate2, as a Markdown table.
 
 python -m bench.speed training
+python -m bench.speed tricks      HF, lent our shared encoder pass or our dropout
 python -m bench.speed search --preset cnndm
 python -m bench.speed training --device cuda --model random-pegasus-large
 """
@@ -30,18 +31,16 @@ from .workload import Workload, needed_flops
 
 
 def training(work: Workload, flags: argparse.Namespace, scratch: Path) -> None:
-    sizes = flags.peer_sizes
-    entries = [
-        Entry("R-TeaFor, ours", partial(contestants.our_training, work, paired=True)),
-        Entry("Teacher forcing, ours", partial(contestants.our_training, work, paired=False)),
-        Entry(
-            "R-TeaFor on HF, encoder shared", partial(contestants.hf_training, work, True), sizes
-        ),
-        Entry("R-TeaFor on HF, two passes", partial(contestants.hf_training, work, False), sizes),
-    ]
-    if work.device == "cpu":
-        load = partial(contestants.hf_training, work, shared=False, our_dropout=True)
-        entries.append(Entry("R-TeaFor on HF, two passes, with our dropout", load, sizes))
+    """Every contestant keeps its memory between turns, so only three race at once."""
+    ours, hf = (partial(x, work) for x in (contestants.our_training, contestants.hf_training))
+    sizes, entries = flags.peer_sizes, [Entry("R-TeaFor, ours", partial(ours, paired=True))]
+    if flags.work == "training":
+        entries.append(Entry("Teacher forcing, ours", partial(ours, paired=False)))
+        entries.append(Entry("R-TeaFor on HF, two passes", partial(hf, shared=False), sizes))
+    else:
+        entries.append(Entry("R-TeaFor on HF, encoder shared", partial(hf, shared=True), sizes))
+        lent = partial(hf, shared=False, our_dropout=True)
+        entries.append(Entry("R-TeaFor on HF, two passes, with our dropout", lent, sizes))
     race(entries, work.device, flags.rounds)
     lengths = [len(example.target.ids) for example in work.examples]
     views = [1 if "Teacher forcing" in entry.name else 2 for entry in entries]
@@ -114,11 +113,11 @@ def report(work: Workload, entries: list[Entry], flops: list[float]) -> None:
 
 def fill_in(flags: argparse.Namespace, on_gpu: bool) -> None:
     """The defaults, which keep a round to minutes on a small CPU and to seconds on a GPU."""
-    is_training, real = flags.work == "training", os.environ.get("RTEAFOR_DATA")
+    is_training, real = flags.work in ("training", "tricks"), os.environ.get("RTEAFOR_DATA")
     defaults = {
         "model": "facebook/bart-base" if is_training else "facebook/bart-large-cnn",
         "dataset": str(Path(real, flags.preset)) if real else flags.preset,
-        "rows": {"training": 8, "search": 16, "growth": 3}[flags.work] * (16 if on_gpu else 1),
+        "rows": {"search": 16, "growth": 3}.get(flags.work, 8) * (16 if on_gpu else 1),
         "batch_size": 16 if on_gpu else 8,
         "peer_sizes": [(1 if is_training else 4) * n * (4 if on_gpu else 1) for n in (1, 2, 4)],
     }
@@ -146,7 +145,7 @@ def run(flags: argparse.Namespace) -> None:
         WORKS[flags.work](work, flags, Path(scratch))
 
 
-WORKS = {"training": training, "search": search, "growth": growth}
+WORKS = {"training": training, "tricks": training, "search": search, "growth": growth}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])

@@ -389,6 +389,8 @@ VALIDATION_ROWS = 2000  # enough to rank checkpoints, for a few percent of the t
 
 def default_max_tokens(config: Config) -> int:
     """A micro-batch that is small enough for a CPU or a 16 GB card. Larger is faster on a GPU."""
+    if config.from_scratch:  # cutting its updates up would make them half again as slow
+        return 8192
     return 2048 if config.width < 1024 else 1024
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from app import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.freeze()  # experiments collect garbage before each run, and need not search the libraries
 
 
 @pytest.fixture(scope="session")

@@ -118,7 +118,7 @@ def hold_out(rows: list[Row], missing: list[str]) -> dict[str, list[Row]]:
     for key, row in zip(keys, rows, strict=True):
         splits[homes.get(key, "train")].append(row)
     for split in missing:
-        note(f"With no {split} split, {len(splits[split])} training rows are held out as one.")
+        note(f"There is no {split} split, so {len(splits[split])} training rows are held out.")
     return splits
 
 

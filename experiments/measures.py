@@ -39,7 +39,7 @@ def scores_of(training: Run, decoding: Run, digits: int | None = None) -> Number
     is_last = Path(decoding.settings["model"]) == training.folder / "last"
     weights = training.read_log()[-1] if is_last else training.best()
     rows, metrics = decoding.results()
-    facts = {name: training.settings[name] for name in ("seed", "lr")}
+    facts = {name: training.settings[name] for name in ("seed", "lr", "precision")}
     facts |= {name: weights[name] for name in ("step", "validation_loss")} | metrics
     facts["words"] = fmean(len(row.prediction.split()) for row in rows)
     facts |= {key: training.record[key] for key in ("seconds", "hardware", "fingerprints")}

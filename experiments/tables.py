@@ -27,7 +27,20 @@ def rouge(numbers: Numbers) -> str:
         table.append([label, str(len(row["runs"])), *cells])
         for best in list(app.scoring.scores.labelled(label, row["mean"]).values())[1:]:
             table.append(["  best reference", "", *four(best), "", "", "", ""])
-    return aligned(table)
+    return f"{aligned(table)}\n\n{machines(numbers)}".rstrip()
+
+
+def machines(numbers: Numbers) -> str:
+    """A study may go on from one machine to another, and then its minutes do not compare."""
+    seeds = dict[str, dict[str, list[str]]]()
+    for label, row in numbers["rows"].items():
+        for run in row["runs"]:
+            machine = f"{run['hardware']}, {run.get('precision')}"
+            seeds.setdefault(machine, {}).setdefault(label, []).append(str(run["seed"]))
+    lines = ["These runs differ in hardware or precision, so their minutes do not compare."]
+    for machine, rows in seeds.items():
+        lines += [f"  {machine}:", *(f"    {x}, seeds {' '.join(rows[x])}" for x in rows)]
+    return "\n".join(lines) if len(seeds) > 1 else ""
 
 
 def differences(numbers: Numbers) -> str:

@@ -164,6 +164,14 @@ def test_a_study_goes_on_from_its_kept_scores_alone(experiment, train_flags):
     assert "another run" in experiment(*flags, 1, "--out", "out", "--lr", 1, fails=True).message
 
 
+def test_a_study_names_the_runs_that_another_machine_made(experiment, train_flags):
+    flags = "pretrained", *train_flags, "--seeds", 1, "--out", "out"
+    assert "do not compare" not in experiment(*flags).out
+    kept = Path("out/kept/r-teafor-seed-0.json")
+    kept.write_text(kept.read_text().replace('"precision":"fp32"', '"precision":"bf16"'))
+    assert "bf16:\n    R-TeaFor, seeds 0\n\n" in experiment(*flags).out
+
+
 def test_the_study_tunes_on_validation_rows_and_scores_two_sets_of_weights(
     experiment, train_flags, monkeypatch
 ):

@@ -29,6 +29,7 @@ from .workload import RANDOM
 
 FREE = 15 * 10**9  # bytes: a little less than a 16 GB T4 offers to a process
 CPU = torch.device("cpu")
+FUSED = patch.object(model_file, "_fused_is_slow", lambda *_: False)  # attention, as on a GPU
 METHOD = partial(
     rteafor.paired_forward, mask_id=3, keep=[], alpha=0.04, beta=0.4, label_smoothing=0.1
 )
@@ -74,7 +75,7 @@ def saved_per_token(config: Config, dtype: torch.dtype) -> tuple[float, float]:
 
     totals, start = [], time.perf_counter()
     updates = [data.Update(B, B, [], [random_batch(config, B, 1024, 128)]) for B in (1, 2)]
-    with torch.autograd.graph.saved_tensors_hooks(count, lambda x: x):
+    with FUSED, torch.autograd.graph.saved_tensors_hooks(count, lambda x: x):
         for _ in rteafor.train(model, METHOD, updates, optimizer, lambda _: 1e-6, scaler, dtype):
             totals.append(sum(saved.values()))
             saved.clear()
@@ -84,8 +85,7 @@ def saved_per_token(config: Config, dtype: torch.dtype) -> tuple[float, float]:
 def peak_at_budget(config: Config, precision: str, S: int, T: int) -> tuple[int, int]:
     """The budget, and the most bytes alive while gradients and Adam's moments are in place."""
     budget, dtype = sizing.token_budget(config, precision, FREE), DTYPES[precision]
-    fused = patch.object(model_file, "_fused_is_slow", lambda *_: False)  # as on a GPU
-    with fused, FakeTensorMode(), LiveBytes() as live:
+    with FUSED, FakeTensorMode(), LiveBytes() as live:
         model = Transformer(config)
         batch = random_batch(config, max(1, budget // (S + 4 * T)), S, T)
         for _ in range(2):

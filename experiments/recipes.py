@@ -187,7 +187,7 @@ RECIPES = {
         pictured=[],
     ),
     "study": Experiment(
-        about="the low-resource study of docs/results.md, on a --dataset sampled from XSum",
+        about="a study on few rows, with a --dataset sampled from XSum",
         scale="--preset xsum --model facebook/bart-base --epochs 8 --batch-size 8 "
         "--max-source-len 96 --save-every 20",
         runs=TWO,

@@ -1,22 +1,27 @@
-"""The numbers of docs/method.md, read from the page itself."""
+"""The numbers of docs/method.md and docs/implementation.md, read from the pages themselves."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pages
 import pytest
 import torch
+from toy import EOS, START, Bigrams
 
 import data
 from app.runs import models
-from beam import block_repeats
-from rteafor import ALPHA, rteafor_loss
+from app.scoring.paper import TABLE_1
+from beam import Search, block_repeats, search_pools
+from experiments.recipes import RECIPES
+from rteafor import ALPHA, rouge, rteafor_loss
 
 GUIDE = pages.read("docs/method.md")
+CHOICES = pages.read("docs/implementation.md")
 
 
-def stated(pattern):
-    return [float(number) for number in re.search(pattern, GUIDE).groups()]
+def stated(pattern, page=GUIDE):
+    return [float(number) for number in re.search(pattern, page).groups()]
 
 
 def test_the_equations_follow_from_the_table():
@@ -32,9 +37,55 @@ def test_the_equations_follow_from_the_table():
     ours = rteafor_loss(*logits, torch.zeros(1, len(rows)).long(), label_smoothing=0).nll.item()
     *halves, nll = stated(r"L_nll = ½ \((\S+) \+ (\S+)\) = (\S+)")
     assert halves == [true, masked] and nll == pytest.approx(ours, abs=0.006)
-    assert stated(r"log q\) = (\S+)") == [kl]
+    assert stated(r"KL\(q ‖ p\)\) = (\S+)") == [kl]
     *terms, loss = stated(r"L_kld = (\S+) \+ (\S+) × (\S+) = (\S+)")
     assert terms == [nll, ALPHA, kl] and loss == pytest.approx(ours + ALPHA * kl, abs=0.006)
+
+
+def test_the_search_by_hand(monkeypatch):
+    ids = {"the start": START, "</s>": EOS, "Rain": 2, "Snow": 3, "stops": 4, "falls": 5}
+    chances = {}
+    for last, cell in pages.table(GUIDE, "| After |"):
+        for word, log_p in re.findall(r"([\w</>]+)` (−[\d.]+)", cell):
+            chances[ids[last], ids[word]] = np.exp(*pages.numbers(log_p))
+    model, source, beams, pool = Bigrams(chances), torch.zeros(1, 1), {}, {}
+    for step, text, score, fate in pages.table(GUIDE, "| Step | Candidate"):
+        tokens = [START, *(ids[word] for word in text.split())]
+        expected = np.log([chances[pair] for pair in pairwise(tokens)]).sum()
+        assert pages.numbers(score)[-1] == pytest.approx(expected)
+        if fate == "the beams":
+            beams.setdefault(int(step), []).append(tokens)
+        elif fate.startswith("the pool"):
+            pool[pages.numbers(fate)[-1]] = tokens
+
+    seen = []
+    monkeypatch.setattr("beam.block_repeats", lambda _, tokens, n: seen.append(tokens[0].tolist()))
+    [found], [scores] = search_pools(model, source, source == 0, Search(beam_size=2, max_len=5))
+    assert seen[1:] == list(beams.values())
+    best = sorted(pool, reverse=True)[:2]
+    assert scores.tolist() == pytest.approx(best)
+    assert [row[row >= 0].tolist() for row in found] == [pool[score] for score in best]
+    for penalty, claim in (1, "the best of the pool is"), (0, "it would be"):
+        words = re.search(f"{claim} `(.*?)`", GUIDE)[1].split()
+        assert model.search(beam_size=2, length_penalty=penalty) == [*map(ids.get, words), EOS]
+
+
+def test_rouge_by_hand():
+    summary, reference = re.search(r"the summary `(.*)` and\sthe reference `(.*)`", GUIDE).groups()
+    scores = rouge([summary], [reference])
+    for name, _, _, *cells in pages.table(GUIDE, "| Score | It counts"):
+        shared, written, again, wanted, value = pages.numbers(*cells)
+        assert shared == again and value == round(200 * shared / (written + wanted), 1)
+        assert value == round(scores[f"rouge{name[-1]}"], 1)
+
+
+def test_the_papers_tables_are_those_that_the_reports_quote():
+    def quoted(header):
+        rows = pages.table(GUIDE, header)
+        return sorted(tuple(pages.numbers(cell)) for row in rows for cell in row[1:])
+
+    assert quoted("| Data and model") == sorted(TABLE_1.values())
+    assert quoted("| Second view | ROUGE") == sorted(RECIPES["table2"].published.values())
 
 
 def test_the_trigram_example():
@@ -71,9 +122,8 @@ def test_the_table_is_what_bart_base_gives(bart_base):
         expected = list(map(float, row[3:]))
         assert np.exp(np.negative(costs)) == pytest.approx(expected[:2], abs=0.0006)
         assert [*costs, rteafor_loss(*views, label).kl] == pytest.approx(expected[2:], abs=0.006)
-    losses = [rteafor_loss(*logits, labels, label_smoothing=x).loss for x in (0, 0.1)]
-    expected = stated(r"× \S+ = (\S+)") + stated(r"returns (\d\.\d+)")
-    assert losses == pytest.approx(expected, abs=0.006)
+    loss = rteafor_loss(*logits, labels, label_smoothing=0).loss
+    assert [loss] == pytest.approx(stated(r"0.04 × \S+ = (\S+)"), abs=0.006)
 
 
 @pytest.mark.hub
@@ -86,9 +136,9 @@ def test_the_cost_of_a_second_view(bart_base):
     memorized = counted(r".*cross_attention\.(key|value)\.weight")
     source = counted("encoder" + matrices) + memorized
     target = counted("decoder" + matrices) - memorized + counted("head.weight")
-    millions = stated(r"meets (\d+) million weights and a summary token (\d+)")
+    millions = stated(r"meets (\d+) million weights and a summary token (\d+)", CHOICES)
     assert millions == [round(source / 1e6), round(target / 1e6)]
-    for _, encoder, decoder, billions, ratio in pages.table(GUIDE, "| | Encoder passes"):
+    for _, encoder, decoder, billions, ratio in pages.table(CHOICES, "| | Encoder passes"):
         work = int(encoder) * 512 * source + int(decoder) * 64 * target
         assert billions == f"{work / 1e9:.1f}"
         assert ratio == f"{work / (512 * source + 64 * target):.2f}"

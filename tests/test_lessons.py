@@ -36,7 +36,8 @@ def test_the_notebooks_offline_cells_run_and_its_answers_pass(monkeypatch, capsy
     baseline, ours = (names["right"][name] for name in ("teacher forcing", "R-TeaFor"))
     assert abs(ours[0] - baseline[0]) < 1 and ours[2] > baseline[2] and names["bans"]
 
-    [answers] = re.findall(r"```python\n(.*?)```", "".join(TOUR[-1]["source"]), re.DOTALL)
+    text = "".join(line for cell in TOUR for line in cell["source"])
+    [answers] = re.findall(r"Answers</summary>\s*```python\n(.*?)```", text, re.DOTALL)
     exec(answers + "check_1(); check_2(); check_3()", names)
     assert capsys.readouterr().out.count("Right") == 3
 

@@ -1,0 +1,116 @@
+"""Each piece of docs/plain.py against its fast twin, with bart-base on XSum, on the CPU.
+
+python -m bench.plain
+"""
+
+import argparse
+import os
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+
+import beam
+import data
+import rteafor
+from app import cli
+from app.files import corpus
+from app.settings import Options
+from docs import plain
+from model import Transformer, choose_device
+
+XSUM = rteafor.PRESETS["xsum"]
+S, T, K = XSUM["max_source_len"], XSUM["max_target_len"], XSUM["beam_size"]
+ROUNDS = 3
+Job = Callable[[], object]
+
+
+def race(piece: str, slow: Job, fast: Job, times: int = 1) -> None:
+    """The two take turns, and the first round is a warm-up."""
+
+    def seconds(job: Job) -> float:
+        start = time.perf_counter()
+        for _ in range(times):
+            job()
+        return (time.perf_counter() - start) / times
+
+    rounds = [(seconds(slow), seconds(fast)) for _ in range(1 + ROUNDS)][1:]
+    before, after = map(median, zip(*rounds, strict=True))
+    print(f"| {piece} | {before:.3g} s | {after:.3g} s | {before / after:.2f} |", flush=True)
+
+
+def padding(batcher: data.Batcher, pairs: list[plain.Pair]) -> None:
+    size = rteafor.Recipe.batch_size
+    updates = list(batcher.updates(pairs, size, 0, range(1, len(pairs) // size + 1)))
+    rows = [example for update in updates for example in update.examples]
+    random.Random(0).shuffle(rows)
+    drawn = [batcher.collate(rows[i : i + size], 1) for i in range(0, len(rows), size)]
+    before, after = (
+        1 - torch.cat([batch.source_mask.flatten() for batch in batches]).float().mean().item()
+        for batches in (drawn, [batch for update in updates for batch in update.batches])
+    )
+    print(f"| padding in the documents | {before:.1%} | {after:.1%} | |")
+
+
+def loss(model: Transformer, batch: data.Batch, mask_id: int) -> None:
+    def twice() -> None:
+        plain.loss_of(model, (batch.source, batch.prefix, batch.labels), mask_id).backward()
+
+    def once() -> None:
+        settings = {"alpha": plain.ALPHA, "beta": plain.BETA, "label_smoothing": plain.SMOOTHING}
+        rteafor.paired_forward(model, batch, mask_id=mask_id, keep=[], **settings).loss.backward()
+
+    model.train()
+    race("the loss and its gradient", twice, once)
+
+    p, q = (torch.randn(*batch.labels.shape, model.config.vocab_size) for _ in range(2))
+    inputs = p.requires_grad_(), q.requires_grad_(), batch.labels
+    race(
+        "Eqs. 3 to 5 alone",
+        lambda: plain.equations(*inputs).backward(),
+        lambda: rteafor.rteafor_loss(*inputs, check=False).loss.backward(),
+        times=5,
+    )
+
+
+def search(model: Transformer, batch: data.Batch) -> None:
+    """The plain search reads the document anew for every token, so both write only 15 tokens."""
+    source, rules = batch.source[:1], beam.Search(beam_size=K, max_len=16)
+    fast = partial(beam.beam_search, model.eval(), source, batch.source_mask[:1], rules)
+    slow = partial(plain.beam_search, model, source[0].tolist(), K, rules.max_len)
+    race("the search", slow, fast)
+
+    tokens, log_probs = torch.randint(100, (32, K, T)), torch.zeros(32, K, 100)
+    beams = tokens.flatten(0, 1).tolist()
+    race(
+        "trigram blocking, 32 documents",
+        lambda: [plain.repeats(row) for row in beams],
+        lambda: beam.block_repeats(log_probs, tokens, 3),
+        times=200,
+    )
+
+
+def run(dataset: str) -> None:
+    choose_device("cpu")
+    pairs = list(corpus.trainable(corpus.load(Options(dataset=dataset), ["test"])["test"], "test"))
+    summarizer = rteafor.load("facebook/bart-base")
+    model = summarizer.model
+    budget = rteafor.default_max_tokens(model.config)
+    batcher = data.Batcher(summarizer.tokenizer, model.config.start_id, S, T, budget)
+    examples = [batcher.example(*pair) for pair in pairs[:4]]
+
+    print("| In float32 | Plain | Fast | Ratio |\n|---|---|---|---|")
+    padding(batcher, pairs)
+    loss(model, batcher.collate(examples, 1), summarizer.mask_id)
+    search(model, batcher.collate(examples[:1], 1))
+
+
+if __name__ == "__main__":
+    real = os.environ.get("RTEAFOR_DATA")
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--dataset", default=str(Path(real, "xsum")) if real else "xsum")
+    cli.execute(lambda typed: run(typed["dataset"]), vars(parser.parse_args()))

@@ -19,6 +19,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import warn
@@ -307,11 +308,12 @@ def locate(name: str | Path, weights: bool = True) -> Path:
         from huggingface_hub import hf_hub_download, snapshot_download
 
         folder = Path(hf_hub_download(name, "config.json")).parent
+        download = partial(snapshot_download, name, revision=folder.name)  # the config's commit
         small = ["*.json", "merges.txt", "spiece.model"]
         if weights:
-            folder = Path(snapshot_download(name, allow_patterns=[*small, "model*.safetensors"]))
+            folder = Path(download(allow_patterns=[*small, "model*.safetensors"]))
         if weights and not any(folder.glob("model*.safetensors")):
-            folder = Path(snapshot_download(name, allow_patterns=[*small, "pytorch_model*.bin"]))
+            folder = Path(download(allow_patterns=[*small, "pytorch_model*.bin"]))
     if (folder / "adapter_config.json").exists():
         raise ValueError(_ADAPTER)
     if not (folder / "config.json").exists():

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 COMMIT = "0" * 40
+OTHER = "1" * 40  # a model's listing names this commit, though its files are those of COMMIT
 # Runs several command lines in one process. `datasets` would also ask a second host for Parquet.
 COMMANDS = """
 import json, sys, datasets
@@ -37,10 +38,11 @@ class Hub(BaseHTTPRequestHandler):
         if action == "resolve" and file in files:
             self.server.delivered.add(file)
             return self.reply(200, files[file])
-        if file:
+        if file or OTHER in path:
             return self.reply(404, b"", "EntryNotFound")
         tree = [{"type": "file", "path": f, "size": len(files[f]), "oid": COMMIT} for f in files]
-        info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": f} for f in files]}
+        sha = OTHER if "/models/" in path else COMMIT
+        info = {"id": name, "sha": sha, "siblings": [{"rfilename": f} for f in files]}
         self.reply(200, json.dumps(tree if action == "tree" else info).encode())
 
     do_HEAD = do_GET

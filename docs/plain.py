@@ -1,7 +1,7 @@
 """R-TeaFor from text to score, with nothing made fast. Run it: python docs/plain.py
 
 It borrows a small model, its tokenizer and some synthetic news. Everything else is written out
-here, and tests hold it equal to the five files. The model is given documents as token ids, and the
+here, and tests compare it with the real program. The model is given documents as token ids, and the
 start of a summary of each, a *prefix*. It returns *logits*: at each position of the prefix, a score
 for every token that could come next. Softmax turns those scores into probabilities.
 
@@ -25,7 +25,7 @@ from app.files import demo
 from data import Tokenizer
 from model import Transformer
 
-ALPHA = 0.04  # the weight of L_kld
+ALPHA = 0.04  # the weight of the loss that asks two predictions to agree
 BETA = 0.4  # the chance that a token is masked
 SMOOTHING = 0.1  # the share of each label that is spread evenly over the vocabulary
 NO_LABEL = -100  # marks the padding among the labels
@@ -65,7 +65,7 @@ def mask(prefix: Tensor, mask_id: int) -> Tensor:
 
 
 def forward(model: Transformer, source: Tensor, prefix: Tensor) -> Tensor:
-    """Logits (B, T, V). The model can take several prefixes for a document, and we give it one."""
+    """Logits (B, T, V). The model has an axis for several prefixes a document, and we use one."""
     is_text = source != model.config.pad_id
     return model(source, is_text, prefix.unsqueeze(1)).squeeze(1)
 

@@ -35,7 +35,7 @@ def test_the_equations_follow_from_the_table():
     right = torch.tensor(np.stack(columns[:2])).neg().exp().clamp(max=0.9999)
     logits = torch.stack([right, 1 - right], dim=-1).log()[:, None]
     ours = rteafor_loss(*logits, torch.zeros(1, len(rows)).long(), label_smoothing=0).nll.item()
-    *halves, nll = stated(r"L_nll = ½ \((\S+) \+ (\S+)\) = (\S+)")
+    *halves, nll = stated(r"\)\) = ½ \((\S+) \+ (\S+)\) = (\S+)")
     assert halves == [true, masked] and nll == pytest.approx(ours, abs=0.006)
     assert stated(r"KL\(q ‖ p\)\) = (\S+)") == [kl]
     *terms, loss = stated(r"L_kld = (\S+) \+ (\S+) × (\S+) = (\S+)")

@@ -3,7 +3,8 @@
 It borrows a small model, its tokenizer and some synthetic news. Everything else is written out
 here, and tests compare it with the real program. The model is given documents as token ids, and the
 start of a summary of each, a *prefix*. It returns *logits*: at each position of the prefix, a score
-for every token that could come next. Softmax turns those scores into probabilities.
+for every token that could come next. Softmax turns those scores into probabilities. Equations have
+the numbers that they have in the paper (Lin and Cheng, 2022), and method.md explains them.
 
 Shapes: B pairs in a batch, S document tokens, T summary tokens, V tokens in the vocabulary.
 """
@@ -77,13 +78,15 @@ def equations(true_logits: Tensor, masked_logits: Tensor, labels: Tensor) -> Ten
     log_q = masked_logits[real].log_softmax(-1)  # (N, V), and after the masked one
     p, q, V = log_p.exp(), log_q.exp(), log_p.size(-1)
 
-    # Eq. 3: both views should predict the label. With no smoothing, nll_p is -log p(label).
+    # Eq. 3: both should predict the label. With no smoothing, nll_p is -log p(label), which is
+    # called the negative log-likelihood.
     wanted = (1 - SMOOTHING) * F.one_hot(labels[real], V) + SMOOTHING / V
     nll_p = -(wanted * log_p).sum(-1)
     nll_q = -(wanted * log_q).sum(-1)
     L_nll = (nll_p + nll_q) / 2
 
-    # Eq. 4: they should also agree with each other, about every token of the vocabulary.
+    # Eq. 4: they should also agree with each other, about every token of the vocabulary. The
+    # Kullback-Leibler divergence is 0 if they do, and it is taken in both directions.
     kl_pq = (p * (log_p - log_q)).sum(-1)
     kl_qp = (q * (log_q - log_p)).sum(-1)
     L_kld = (kl_pq + kl_qp) / 2

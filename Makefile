@@ -33,7 +33,7 @@ bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed training $(FLAGS)
 	$(BIN)/python -m bench.speed search $(FLAGS)
 
-# About a day of one core. It goes on from the scores in results/, with a run on each of two cores.
+# Some twenty hours of one core. It goes on from the scores in results/, on two cores at once.
 study: .venv/test.installed
 	$(MAKE) -j 2 study-on-core-1 study-on-core-2
 

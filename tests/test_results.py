@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -15,20 +16,29 @@ from experiments import kept
 from experiments.cli import main
 
 PAGE = pages.read("docs/results.md")
-KEPT = tiny.ROOT / "results/headlines/kept"
+SEEDS = {"headlines": 5, "pretrained": 3}
+HEADINGS = {"headlines": "## From nothing", "pretrained": "## From a pretrained model"}
+DECIDING = "R-TeaFor minus teacher forcing", "R-TeaFor minus masking alone"
+each_part = pytest.mark.parametrize("part", SEEDS)
 
 
-def runs(label):
+def table(part, header):
+    rows = pages.table(PAGE[PAGE.index(HEADINGS[part]) :], header)
+    assert len(rows) >= 3
+    return rows
+
+
+def runs(part, label):
     name = re.sub(r"\W+", "-", label.lower().replace("α", "alpha"))
-    files = sorted(KEPT.glob(f"{name}-seed-*.json"))
-    assert len(files) == 5
+    files = sorted(tiny.ROOT.glob(f"results/{part}/kept/{name}-seed-*.json"))
+    assert len(files) == SEEDS[part]
     return [json.loads(file.read_bytes()) for file in files]
 
 
-def by_row(label):
+def by_row(seeds):
     """ROUGE-1, and accuracy after the model's own wrong words: each (seeds, rows, 1)."""
-    rouge = np.array([run["scores"]["by_row"] for run in runs(label)])
-    return rouge[..., :1], np.array([run["damage"] for run in runs(label)])[..., -1:]
+    rouge = np.array([run["scores"]["by_row"] for run in seeds])
+    return rouge[..., :1], np.array([run["damage"] for run in seeds])[..., -1:]
 
 
 def rounded(values):
@@ -43,32 +53,33 @@ def test_the_kept_runs_are_of_all_the_test_rows_and_of_todays_measures():
         assert run["measures"] == kept.measuring_code()
 
 
-def test_the_means_follow_from_the_runs():
-    rows = pages.table(PAGE, "| Method | ROUGE-1")
-    assert len(rows) >= 3
-    for label, *cells in rows:
-        facts = [run["scores"]["facts"] for run in runs(label)]
+@each_part
+def test_the_means_follow_from_the_runs(part):
+    for label, *cells in table(part, "| Method | ROUGE-1"):
+        seeds = runs(part, label)
+        facts = [run["scores"]["facts"] for run in seeds]
         names = "rouge1", "validation_loss", "words"
         rouge, loss, words = (fmean(run[name] for run in facts) for name in names)
-        right = np.mean([run["damage"] for run in runs(label)], (0, 1))[[0, -1]]
+        right = np.mean([run["damage"] for run in seeds], (0, 1))[[0, -1]]
         assert pages.numbers(*cells) == rounded([rouge, *right, loss, words])
 
 
-def test_the_intervals_follow_from_the_runs():
-    rows = pages.table(PAGE, "| Difference")
-    assert len(rows) >= 3
-    for label, *cells in rows:
-        ours, theirs = map(by_row, label.split(" minus "))
+@each_part
+def test_the_intervals_follow_from_the_runs(part):
+    for label, *cells in table(part, "| Difference"):
+        ours, theirs = (by_row(runs(part, name)) for name in label.split(" minus "))
         for cell, gaps in zip(cells, np.subtract(ours, theirs), strict=True):
             assert pages.numbers(cell) == rounded([gaps.mean(), *comparison.bounds(gaps)[:, 0]])
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/method.md", "docs/tour.ipynb"])
-def test_the_deciding_figures_are_quoted_as_they_stand(name):
-    stated = {label: rouge for label, rouge, _ in pages.table(PAGE, "| Difference")}
-    text = " ".join(pages.read(name).split())
-    assert stated["R-TeaFor minus teacher forcing"] in text
-    assert stated["R-TeaFor minus masking alone"] in text
+@each_part
+def test_the_deciding_figures_are_quoted_as_they_stand(part):
+    stated = {label: rouge for label, rouge, _ in table(part, "| Difference")}
+    texts = [PAGE.partition("\n## ")[0], pages.read("README.md")]
+    if part == "headlines":
+        texts += map(pages.read, ["docs/method.md", "docs/tour.ipynb"])
+    for text, label in product(texts, DECIDING):
+        assert stated[label] in " ".join(text.split())
 
 
 def test_the_sentence_on_160_rows_of_xsum():
@@ -77,10 +88,9 @@ def test_the_sentence_on_160_rows_of_xsum():
     assert stated.replace("-", "−") in PAGE
 
 
-@pytest.mark.parametrize(
-    ("recipe", "name"), [("headlines", "headlines"), ("study", "study"), ("table2", "demo-table2")]
-)
-def test_the_reports_are_made_from_the_saved_numbers(command, tmp_path, recipe, name):
+@pytest.mark.parametrize("recipe", [*SEEDS, "study", "table2"])
+def test_the_reports_are_made_from_the_saved_numbers(command, tmp_path, recipe):
+    name = "demo-table2" if recipe == "table2" else recipe
     folder = shutil.copytree(tiny.ROOT / "results" / name, tmp_path / name)
     out = command(recipe, "--redraw", "--out", folder, main=main).out
     assert out.startswith(pages.read(f"results/{name}/report.txt"))

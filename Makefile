@@ -3,6 +3,9 @@ PYTHON ?= python3
 # torch's build, such as cpu or cu126. PyPI's own is for CUDA 13, and is about 3 GB on Linux.
 TORCH ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl
+# For example: make study STUDIES=webnlg
+STUDIES ?= webnlg headlines pretrained
+WEBNLG ?= https://github.com/ThiagoCF05/webnlg
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL := $(PIP) -c constraints.txt
@@ -38,13 +41,18 @@ bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed training $(FLAGS)
 	$(BIN)/python -m bench.speed search $(FLAGS)
 
-# Some twenty hours of one core. It goes on from the scores in results/, on two cores at once.
-study: .venv/test.installed
+# Trains the studies again, on two cores at once, which takes a day. Type it again to resume.
+study: .venv/test.installed $(if $(filter webnlg,$(STUDIES)),runs/webnlg/test.jsonl)
 	$(MAKE) -j 2 study-on-core-1 study-on-core-2
 
 study-on-core-%:
-	OMP_NUM_THREADS=1 $(BIN)/python -m experiments headlines --out results/headlines
-	OMP_NUM_THREADS=1 $(BIN)/python -m experiments pretrained --out results/pretrained
+	for name in $(STUDIES); do \
+		OMP_NUM_THREADS=1 $(BIN)/python -m experiments $$name --out runs/$$name-study || exit; done
+
+runs/webnlg/test.jsonl: | .venv/test.installed
+	test -d runs/webnlg-source || git clone --no-checkout $(WEBNLG) runs/webnlg-source
+	git -C runs/webnlg-source checkout 711a8ca37eff -- data/v1.6/en
+	$(BIN)/python -m experiments.webnlg runs/webnlg-source
 
 # .venv counts as made only once it has pip. A Python without ensurepip leaves half of one behind.
 .venv/made:

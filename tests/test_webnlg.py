@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -89,3 +91,19 @@ def test_the_study_runs_and_keeps_no_text(command, monkeypatch):
     for folder in Path("runs").glob("webnlg-*"):
         shutil.rmtree(folder)
     assert command(*words, main=main).out == out
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["make", "git"])), reason="it needs make and git")
+def test_make_fetches_the_pairs_at_their_commit_and_leaves_the_results_alone(command, monkeypatch):
+    def run(line):
+        return subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout
+
+    monkeypatch.setenv("PYTHONPATH", str(tiny.ROOT))
+    clone(**{split: [entry(1, FACTS, ["Pinned."])] for split in ("train", "dev", "test")})
+    commit = "git -c user.name=test -c user.email=test@example.com commit -am step"
+    run(f"cd clone && git init && git add . && {commit} && git tag 711a8ca37eff")
+    run(f"cd clone && git rm -r data/v1.6/en/test && {commit}")
+    make = f"make -f '{tiny.ROOT}/Makefile' -o .venv/test.installed WEBNLG=clone"
+    run(f"{make} BIN='{Path(sys.executable).parent}' runs/webnlg/test.jsonl")
+    assert tiny.read_jsonl(Path(webnlg.PAIRS, "test.jsonl"))[0]["summary1"] == "pinned."
+    assert "results/" not in run(f"{make} -n study-on-core-1")

@@ -70,8 +70,8 @@ HEADLINES = Experiment(
     pictured=list(METHOD),
 )
 
-# The study of results/webnlg/plan.md. choices.md, beside it, says which of these settings have been
-# chosen on the validation split. The others are the defaults.
+# The study of results/webnlg/plan.md. choices.md, beside it, shows how the longest length, the
+# dropout and the length penalties were chosen on the validation split.
 EPOCHS = 8, 20, 60
 PENALTIES = {TEACHER: 1.0, MASKING: 1.0, RTEAFOR: 2.0, RDROP: 1.0}
 STUDIED = METHOD | {RDROP: RIVALS[RDROP] | {"encoder_passes": 2}}

@@ -58,7 +58,7 @@ runs/webnlg/test.jsonl: | .venv/test.installed
 .venv/made:
 	@$(PYTHON) -m venv .venv && $(BIN)/python -m pip --version || { \
 		echo "error: $(PYTHON) cannot make a .venv with pip in it. On Debian or Ubuntu, install" \
-			"python3-venv. On Colab, use the README's line for a machine that has torch." >&2; \
+			"python3-venv. On Colab, use the line under Installing in docs/commands.md." >&2; \
 		exit 1; }
 	touch $@
 

@@ -36,7 +36,7 @@ if not __package__:  # plumbing: in a checkout, this lets the imports below find
 from .beam import Search, setting
 from .data import Batch, Batcher, Pair, Update
 from .model import Config, Transformer
-from .support import devices, inputs, learned, memory, pacing, settings
+from .support import devices, inputs, leakage, memory, settings, time_budget
 from .support.explain import Equations, View, explained
 from .support.loading import load as load
 from .support.messages import UserError as UserError
@@ -273,7 +273,7 @@ def unused_settings(method: Method) -> list[str]:
 
 # ---- The loop. Nothing in it knows which method it is running. -----------------------------------
 
-Figures = dict[str, float]  # what is logged of an update
+Metrics = dict[str, float]  # what is logged of an update
 FP16_PATIENCE = 25  # float16 skips an update now and then, while it finds its scale
 
 
@@ -311,7 +311,7 @@ class Trainer:
         world_size: int = 1,
     ) -> None:
         self.summarizer, self.pairs, self.machine = summarizer, pairs, machine
-        self.held_out = learned.without_learned(validation, summarizer.learned, "validation")
+        self.held_out = leakage.without_learned(validation, summarizer.learned, "validation")
         lengths = recipe.max_source_len, recipe.max_target_len
         start_id, budget = summarizer.model.config.start_id, machine.max_tokens
         self.batcher = Batcher(summarizer.tokenizer, start_id, *lengths, budget, rank, world_size)
@@ -340,9 +340,9 @@ class Trainer:
         self.interval = validation_interval(recipe.steps, epoch)
         rows_between = self.interval * recipe.batch_size
         self.validation = Validation(self.held_out, self.batcher, self.machine, rows_between)
-        self.best: Figures = {"validation_rouge1": -inf, "validation_loss": inf}
+        self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
 
-    def train_step(self, update: Update) -> Figures:
+    def train_step(self, update: Update) -> Metrics:
         """One update: the micro-batches' gradients add up, and then the weights move."""
         model, optimizer, scaler = self.model.train(), self.optimizer, self.scaler
         method = partial(self.method, step=update.step) if self.asks_for_step else self.method
@@ -375,7 +375,7 @@ class Trainer:
         numbers = torch.stack(list(totals.values())).tolist()  # one wait for the GPU, not several
         return {"step": update.step, "lr": lr, **dict(zip(totals, numbers, strict=True))}
 
-    def fit(self, done: int = 0, every: int | None = None) -> Iterator[tuple[Figures, bool]]:
+    def fit(self, done: int = 0, every: int | None = None) -> Iterator[tuple[Metrics, bool]]:
         """Make the updates after those `done`. Yields their figures, and which are the best yet.
 
         The best weights write the validation pairs best, by ROUGE. The loss only breaks a tie,
@@ -396,13 +396,13 @@ class Trainer:
             is_due = update.step % (every or self.interval) == 0 or update.step == recipe.steps
             if is_due and self.validation.pairs:
                 figures |= self.validation(self.summarizer)
-                if is_best := merit(figures) >= merit(self.best):
+                if is_best := validation_score(figures) >= validation_score(self.best):
                     self.best = figures
             memory.release_memory(self.machine.device)
             yield figures, is_best
 
 
-def merit(figures: Figures) -> tuple[float, float]:
+def validation_score(figures: Metrics) -> tuple[float, float]:
     return figures["validation_rouge1"], -figures["validation_loss"]
 
 
@@ -415,7 +415,7 @@ def finetune(
     progress: bool = True,
     preset: str | None = None,
     **chosen: Any,  # fields of Recipe and of Search, and `device`, `precision` and `max_tokens`
-) -> list[Figures]:
+) -> list[Metrics]:
     """Train on (document, summary) pairs, and return each update's figures.
 
     The summarizer keeps the weights that did best on the `validation` pairs, or else the last.
@@ -429,14 +429,14 @@ def finetune(
     recipe, search = make_recipe(model.config, table, chosen)
     machine = devices.choose_machine(model.config, **chosen)
     held_out = [] if validation is None else inputs.as_pairs(validation, "validation")
-    rows = learned.without_held_out(inputs.as_pairs(pairs), [document for document, _ in held_out])
+    rows = leakage.without_held_out(inputs.as_pairs(pairs), [document for document, _ in held_out])
     trainer = Trainer(summarizer, rows, held_out, recipe, search, machine)
     if recipe.hours is not None:
         with devices.own_random_numbers():
-            steps = pacing.updates_that_fit(trainer, began, every)
+            steps = time_budget.updates_that_fit(trainer, began, every)
         trainer.reset(replace(recipe, steps=steps))
 
-    log, best, shown = [], None, Figures()
+    log, best, shown = [], None, Metrics()
     bar = progress_bar("training", trainer.recipe.steps, progress, unit="update")
     try:
         with devices.own_random_numbers(), bar:

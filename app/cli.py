@@ -6,7 +6,7 @@ from argparse import SUPPRESS
 from . import commands
 from .console import as_command
 from .flags import Parser, path
-from .settings import NAMES, Flags
+from .options import NAMES, Flags
 
 COMMANDS = {
     "train": "fine-tune, decode the test split and print ROUGE (the default command)",

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from .. import Summarizer, export, rouge
 from .. import explain as view_of
+from ..support.atomic import contents
 from ..support.explain.page import check_page
 from ..support.messages import UserError, notice, one_line
 from ..support.settings import choose, pick
-from ..support.writing import contents
 from .console import side_by_side
 from .files import predictions, tables_out
 from .files.columns import Columns
+from .options import NAMES, READING, Flags, announce
 from .runs import evaluating, models, training
 from .scoring import comparison, paper, tables
-from .settings import NAMES, READING, Flags, announce
 
 
 def train(typed: Flags) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, get_args
 from .. import METHODS
 from ..support.messages import flag
 from ..support.settings import SEARCH
-from .settings import FIELDS, Flags
+from .options import FIELDS, Flags
 
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
 

@@ -16,7 +16,7 @@ from rteafor.beam import beam_search
 from rteafor.convert_weights import config_to_hf
 from rteafor.support.devices import for_search
 from rteafor.support.hf_search import search_to_hf
-from rteafor.support.locating import locate
+from rteafor.support.hub import locate
 from rteafor.support.memory import release_memory
 
 from .workload import RANDOM, Workload

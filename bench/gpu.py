@@ -25,7 +25,7 @@ from rteafor.app.flags import Parser
 from rteafor.app.machine import hardware, sizing
 from rteafor.app.runs.evaluating import summarize
 from rteafor.model import Config
-from rteafor.support.messages import unnoticed
+from rteafor.support.messages import suppress_notices
 
 from .workload import RANDOM, random_model
 
@@ -94,7 +94,7 @@ def measure(config: Config, preset: dict[str, Any], device: str) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(description=__doc__)
     parser.add_settings(["device"])
-    with as_command(), unnoticed():
+    with as_command(), suppress_notices():
         device = hardware.choose_device(parser.typed(argv).get("device"))
         print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
         print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")

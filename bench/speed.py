@@ -15,10 +15,10 @@ import rteafor
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
 from rteafor.app.machine import hardware, sizing
+from rteafor.app.options import Flags
 from rteafor.app.runs import models
-from rteafor.app.settings import Flags
 from rteafor.data import Batcher
-from rteafor.support.locating import locate
+from rteafor.support.hub import locate
 from rteafor.support.settings import SEARCH, one_of, pick
 
 from . import contestants

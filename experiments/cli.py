@@ -10,13 +10,13 @@ from rteafor import Recipe
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser, path
 from rteafor.app.machine.processes import WORLD_SIZE
+from rteafor.app.options import NAMES, RUNTIME_SETTINGS, Flags, options_of, spelled
 from rteafor.app.runs.ablations import Variant
 from rteafor.app.runs.folder import folder_for
 from rteafor.app.runs.training import Plan
-from rteafor.app.settings import CHORES, NAMES, Flags, options_of, spelled
+from rteafor.support.atomic import staged, write_files
 from rteafor.support.messages import UserError, flag, one_line
 from rteafor.support.settings import SEARCH, number, pick
-from rteafor.support.writing import staged, write_files
 
 from . import lab, measures, plots, report, sweeps
 from .recipes import RECIPES, Experiment
@@ -101,7 +101,12 @@ def title(common: Flags, trained: list[str]) -> str:
 def experiment(typed: Flags) -> None:
     name, trained, (recipe, common) = typed["recipe"], typed["trained"], settled(typed)
     seeds = recipe.seeds or 1 if typed["seeds"] is None else number("seeds", typed["seeds"], 1, 100)
-    key = [sorted(x for x in common.items() if x[0] not in CHORES), seeds, trained, recipe.pairs]
+    key = [
+        sorted(x for x in common.items() if x[0] not in RUNTIME_SETTINGS),
+        seeds,
+        trained,
+        recipe.pairs,
+    ]
     folder = Path(typed["out"] or folder_for(name, "results", key)).expanduser()
     if typed["redraw"]:
         return report.show(name, folder)

@@ -16,12 +16,12 @@ import rteafor
 from rteafor.app.console import as_command
 from rteafor.app.files import demo
 from rteafor.app.flags import Parser
-from rteafor.app.settings import DEMO_LR, OWN_PRESETS, Flags
+from rteafor.app.options import DEMO_LR, OWN_PRESETS, Flags
 from rteafor.data import Pair
+from rteafor.support.atomic import staged
 from rteafor.support.devices import Machine
-from rteafor.support.messages import aligned, unnoticed
+from rteafor.support.messages import aligned, suppress_notices
 from rteafor.support.settings import choose
-from rteafor.support.writing import staged
 
 from . import plots, recovery
 from .prefixes import Probe
@@ -127,7 +127,7 @@ def tell(seed: int) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(prog="python -m experiments.demo", description=__doc__.partition("\n")[0])
     parser.add_settings(["seed"])
-    with as_command(), unnoticed():
+    with as_command(), suppress_notices():
         tell(choose(rteafor.Recipe(), parser.typed(argv)).seed)
 
 

@@ -15,14 +15,14 @@ import torch
 
 from rteafor.app.console import note
 from rteafor.app.files.readers import Row
+from rteafor.app.options import RUNTIME_SETTINGS, Flags, spelled
 from rteafor.app.runs import evaluating
 from rteafor.app.runs.folder import InUse
 from rteafor.app.runs.training import Job
 from rteafor.app.scoring import comparison
-from rteafor.app.settings import CHORES, Flags, spelled
-from rteafor.support.learned import digest
+from rteafor.support.atomic import write_files
+from rteafor.support.leakage import digest
 from rteafor.support.messages import UserError, notice, read_versioned, reading
-from rteafor.support.writing import write_files
 
 from . import measures
 from .measures import Numbers, Pair
@@ -52,7 +52,7 @@ def make(flags: Flags, kinds: list[str], kept: Path) -> Numbers:
     note(f"\n{command_line(flags)}")
     job = Job(flags)
     check_rows(job.rows)
-    command = command_line({name: x for name, x in flags.items() if name not in CHORES})
+    command = command_line({name: x for name, x in flags.items() if name not in RUNTIME_SETTINGS})
     decoding = [job.search, job.options.split, job.options.limit, kinds, measures.VERSION]
     name = job.identity.own_folder(job.options.dataset).name
     path = kept / f"{name}-{digest([repr(decoding)])[:8]}.json"

@@ -16,7 +16,7 @@ from rteafor.app.files.predictions import from_line
 from rteafor.app.runs.code import fingerprint
 from rteafor.app.runs.evaluating import Evaluation
 from rteafor.app.scoring import comparison
-from rteafor.support.learned import mark
+from rteafor.support.leakage import mark
 from rteafor.support.messages import UserError, reading
 
 from . import prefixes, webnlg

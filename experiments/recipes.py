@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 
+from rteafor.app.options import Flags
 from rteafor.app.scoring.paper import TABLE_1
-from rteafor.app.settings import Flags
 
 from . import webnlg
 from .measures import Pair

@@ -9,11 +9,11 @@ from statistics import fmean
 import numpy as np
 
 from rteafor.app.console import side_by_side
+from rteafor.app.options import spelled
 from rteafor.app.scoring.comparison import verdict
 from rteafor.app.scoring.tables import NAMES, cells, labelled
-from rteafor.app.settings import spelled
+from rteafor.support.atomic import contents, staged
 from rteafor.support.messages import UserError, aligned, one_line, reading
-from rteafor.support.writing import contents, staged
 
 from . import lab, plots
 from .measures import MOST_FACTS, Numbers

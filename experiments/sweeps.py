@@ -9,9 +9,9 @@ import re
 from itertools import product
 
 import rteafor
+from rteafor.app.options import Flags
 from rteafor.app.runs import ablations
 from rteafor.app.runs.code import method_of
-from rteafor.app.settings import Flags
 from rteafor.support.messages import UserError, flag
 
 from .measures import Pair

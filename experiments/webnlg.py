@@ -14,10 +14,10 @@ from xml.etree import ElementTree
 
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
-from rteafor.support.learned import digest
+from rteafor.support.atomic import write_files
+from rteafor.support.leakage import digest
 from rteafor.support.messages import UserError, reading
 from rteafor.support.scores import WORD
-from rteafor.support.writing import write_files
 
 PAIRS = "runs/webnlg"  # the folder that is written, which is then an ordinary --dataset
 FOLDERS = {"train": "train", "validation": "dev", "test": "test"}

@@ -15,8 +15,8 @@ from ..beam import Search
 from ..convert_weights import HF_DEFAULTS, config_from_hf, hf_name, unwrapped, weights_from_hf
 from ..model import ACTIVATIONS, Config, Transformer
 from .hf_search import search_from_hf
-from .learned import TRAINED_ON
-from .locating import ADAPTER, check_fetched, locate
+from .hub import ADAPTER, check_fetched, locate
+from .leakage import TRAINED_ON
 from .messages import UserError, read_versioned, reading
 from .saving import FORMAT_VERSION, is_finite
 from .settings import choose, names

@@ -25,7 +25,7 @@ def notice(message: str) -> None:
     warn(message, stacklevel=3)
 
 
-def unnoticed() -> Any:
+def suppress_notices() -> Any:
     """For work that is done in passing, whose notices would only confuse."""
     return catch_warnings(action="ignore")
 

@@ -8,11 +8,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..convert_weights import config_to_hf, weights_to_hf
+from .atomic import as_json, contents, staged
 from .hf_search import search_to_hf
-from .learned import TRAINED_ON
+from .leakage import TRAINED_ON
 from .messages import UserError, named
 from .tokenizer import FILES, BartTokenizer
-from .writing import as_json, contents, staged
 
 if TYPE_CHECKING:
     from .summarizer import Summarizer

@@ -15,7 +15,7 @@ from ..model import Transformer, sinusoids
 from . import saving
 from .devices import KERNELS, Machine, choose_machine, for_search
 from .inputs import as_texts
-from .learned import mark
+from .leakage import mark
 from .memory import release_memory
 from .messages import UserError, named, notice, progress_bar
 from .settings import check_keywords, choose_search, names, pick

@@ -57,7 +57,7 @@ def untrained(
     config = replace(TINY, width=width, ff_width=2 * width)
     config = replace(config, encoder_layers=depth, decoder_layers=depth)
     texts = [text for pair in as_pairs(pairs) for text in pair]
-    return from_nothing(config, learn_tokenizer(texts, vocab_size), seed)
+    return from_scratch(config, learn_tokenizer(texts, vocab_size), seed)
 
 
 def learn_tokenizer(texts: Sequence[str], size: int) -> PegasusTokenizer:
@@ -83,7 +83,7 @@ def learn_tokenizer(texts: Sequence[str], size: int) -> PegasusTokenizer:
 
 
 @torch.no_grad()
-def from_nothing(config: Config, tokenizer: PegasusTokenizer, seed: int) -> Summarizer:
+def from_scratch(config: Config, tokenizer: PegasusTokenizer, seed: int) -> Summarizer:
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
         torch.default_generator.manual_seed(seed)
         model = Transformer(replace(config, vocab_size=tokenizer.size))

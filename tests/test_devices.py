@@ -16,7 +16,7 @@ import rteafor
 from bench.workload import RANDOM
 from rteafor import UserError
 from rteafor.app.machine import sizing
-from rteafor.app.runs import watching
+from rteafor.app.runs import checkpointing
 from rteafor.app.runs.folder import Run
 from rteafor.beam import Search
 from rteafor.support import devices, memory
@@ -141,7 +141,7 @@ def test_checkpoints_are_spaced_by_time_and_by_what_is_typed(
     command, train_flags, monkeypatch, seconds, flags, expected
 ):
     saved = []
-    monkeypatch.setattr(watching, "CHECKPOINT_SECONDS", seconds)
+    monkeypatch.setattr(checkpointing, "CHECKPOINT_SECONDS", seconds)
     monkeypatch.setattr(Run, "save_checkpoint", lambda _, state: saved.append(state["step"]))
     command(*train_flags, "--steps", 12, *flags, "--out", "run")
     log = map(json.loads, Path("run/log.jsonl").read_text().splitlines())

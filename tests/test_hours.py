@@ -10,7 +10,7 @@ import pytest
 import tiny
 
 import rteafor
-from rteafor.support import pacing
+from rteafor.support import time_budget
 from rteafor.support.validation import Validation
 
 
@@ -26,10 +26,10 @@ def clock(monkeypatch):
 
         monkeypatch.setattr(owner, name, slow)
 
-    takes(rteafor.Trainer, "train_step", pacing.tokens)
+    takes(rteafor.Trainer, "train_step", time_budget.tokens)
     takes(Validation, "loss", lambda _, pairs: 10 * len(pairs))
     takes(rteafor.Summarizer, "searched", lambda x, search, *_: 20 * len(x) * search.beam_size)
-    for module in "", ".support.pacing", ".app.runs.training", ".app.runs.watching":
+    for module in "", ".support.time_budget", ".app.runs.training", ".app.runs.checkpointing":
         monkeypatch.setattr(f"rteafor{module}.time", clock)
     return clock
 

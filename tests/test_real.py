@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 import rteafor
 from rteafor import data
 from rteafor.app import cli
+from rteafor.support.hub import locate
 from rteafor.support.loading import load_config, load_search
-from rteafor.support.locating import locate
 from rteafor.support.tokenizer import load_tokenizer
 
 BASE, CNN = "facebook/bart-base", "facebook/bart-large-cnn"

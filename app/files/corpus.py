@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 
-from ...support.learned import digest, mark
-from ...support.locating import HUB_NAME
+from ...support.hub import HUB_NAME
+from ...support.leakage import digest, mark
 from ...support.messages import UserError, cause, notice, one_line
 from ...support.scores import WORD
-from ..settings import is_ours
+from ..options import is_ours
 from . import demo, headlines, readers, text
 from .columns import Columns
 from .readers import Row

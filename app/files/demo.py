@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...data import Pair
 from ...support.summarizer import Summarizer
-from ...support.tiny import TINY, from_nothing, learn_tokenizer
+from ...support.tiny import TINY, from_scratch, learn_tokenizer
 from .readers import Row
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
@@ -61,4 +61,4 @@ def untrained(pairs: list[Pair], seed: int = 0) -> Summarizer:
     # SentencePiece makes a word one piece only if it has seen the word with several endings.
     words = sorted({word.strip(".,") for text in texts for word in text.split()})
     texts += [word + ending for word in words for ending in ".,"]
-    return from_nothing(CONFIG, learn_tokenizer(texts, 256), seed)
+    return from_scratch(CONFIG, learn_tokenizer(texts, 256), seed)

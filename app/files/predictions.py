@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...support.learned import mark
+from ...support.leakage import mark
 from ...support.messages import UserError, notice
 from . import readers, text
 from .columns import Columns, plain

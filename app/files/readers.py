@@ -9,8 +9,8 @@ from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...support.hub import check_fetched
 from ...support.inputs import SURROGATE
-from ...support.locating import check_fetched
 from ...support.messages import UserError, notice, one_line, reading
 from . import tables_in, text
 from .columns import Columns, listed

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...support.atomic import staged
 from ...support.messages import UserError, notice
-from ...support.writing import staged
 from . import readers, text
 from .columns import Columns
 

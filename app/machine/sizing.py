@@ -11,7 +11,7 @@ from ...data import cost
 from ...model import Config
 from ...support.devices import DTYPES, Machine, best_precision, choose_machine
 from ...support.messages import UserError, notice
-from ..settings import Flags
+from ..options import Flags
 from . import hardware
 
 WORKSPACE = 0.5e9  # bytes of a GPU that go to its kernels

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import METHODS, Method
-from ...support.learned import digest
+from ...support.leakage import digest
 from ...support.messages import UserError
 from ...support.settings import one_of
 

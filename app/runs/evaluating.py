@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ... import Summarizer, rouge
+from ...support.atomic import as_json, write_files
 from ...support.devices import Machine
-from ...support.learned import digest, is_learned, mark
-from ...support.messages import UserError, notice, unnoticed
+from ...support.leakage import digest, is_learned, mark
+from ...support.messages import UserError, notice, suppress_notices
 from ...support.scores import check_lengths
 from ...support.settings import SEARCH, choose, pick
-from ...support.writing import as_json, write_files
 from ..console import note
 from ..files import corpus, predictions
 from ..files.columns import Columns
 from ..files.predictions import Prediction
 from ..files.readers import Row
 from ..machine import sizing
-from ..settings import NAMES, READING, Flags, announce, options_of, spelled
+from ..options import NAMES, READING, Flags, announce, options_of, spelled
 from . import models
 from .code import our_code
 from .folder import Run, folder_for, read_record
@@ -134,7 +134,7 @@ def summarize(
 
 def documents_of(path: Path) -> dict[str, str]:
     """By id, those that a run has decoded. There are none if its data has since gone or changed."""
-    with suppress(UserError, OSError, KeyError), unnoticed():
+    with suppress(UserError, OSError, KeyError), suppress_notices():
         record = read_record(path if path.is_dir() else path.parent) or {}
         settings = record["settings"]
         wanted = corpus.SPLITS if record["command"] == "train" else [settings["split"]]

@@ -26,11 +26,11 @@ from zipfile import ZipFile
 import torch
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from ...support.learned import digest
+from ...support.atomic import PARTIAL, as_json, contents, staged, write_files, writing
+from ...support.leakage import digest
 from ...support.messages import UserError, check_version, read_versioned, reading
-from ...support.writing import PARTIAL, as_json, contents, staged, write_files, writing
 from ..machine import hardware
-from ..settings import Flags
+from ..options import Flags
 
 FORMAT_VERSION = 2  # of run.json, checkpoint.pt and measures/
 LOCK, SOFT_LOCK, HOLDER = ".lock", ".soft-lock", ".holder"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...support.messages import UserError, flag, notice
-from ..settings import FIELDS, Flags
+from ..options import FIELDS, Flags
 from .folder import Record, Run, folder_for, read_record
 
 

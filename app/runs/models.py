@@ -5,16 +5,16 @@ from pathlib import Path
 from ... import Summarizer
 from ...model import Config
 from ...support import loading
-from ...support.learned import digest
-from ...support.locating import locate
+from ...support.hub import locate
+from ...support.leakage import digest
 from ...support.messages import UserError
 from ...support.tiny import TINY
 from ..files import demo
-from ..settings import Options, is_ours
-from . import version_1
+from ..options import Options, is_ours
+from . import old_formats
 
 
-def from_nothing(options: Options) -> Config | None:
+def from_scratch(options: Options) -> Config | None:
     if options.model == options.dataset == "demo":
         return demo.CONFIG
     return TINY if is_ours(options.model, "tiny") else None
@@ -30,7 +30,7 @@ def configuration(name: str) -> Config:
 def load(name: str | Path) -> Summarizer:
     summarizer = loading.load(name)
     if not summarizer.learned:
-        summarizer.learned = version_1.learned(locate(name, weights=False).parent)
+        summarizer.learned = old_formats.learned(locate(name, weights=False).parent)
     return summarizer
 
 

@@ -10,18 +10,18 @@ from typing import Any
 
 from ... import Recipe, Summarizer, Trainer, make_recipe, untrained, unused_settings
 from ...support.inputs import as_pairs
-from ...support.learned import digest, without_held_out
+from ...support.leakage import digest, without_held_out
 from ...support.messages import reading
-from ...support.pacing import updates_that_fit
 from ...support.settings import SEARCH, choose, pick
+from ...support.time_budget import updates_that_fit
 from ...support.tokenizer import PegasusTokenizer
 from ..console import note
 from ..files import corpus, demo
 from ..files.columns import Columns
 from ..machine import hardware, processes, sizing
 from ..machine.processes import RANK, WORLD_SIZE, from_rank_0
-from ..settings import NAMES, READING, Flags, announce, options_of
-from . import ablations, code, models, version_1, watching
+from ..options import NAMES, READING, Flags, announce, options_of
+from . import ablations, checkpointing, code, models, old_formats
 from .evaluating import Evaluation, scored_rows
 from .folder import AFRESH, Run, folder_for
 from .identity import Identity, has_begun, namesakes
@@ -34,7 +34,7 @@ class Plan:
         self.typed, (self.options, preset) = typed, options_of(typed)
         self.method, method, self.code = code.method_of(typed.get("method", "rteafor"))
         self.variant = ablations.variant_of(typed, method)
-        self.config = models.from_nothing(self.options) or models.configuration(self.options.model)
+        self.config = models.from_scratch(self.options) or models.configuration(self.options.model)
         self.recipe, self.search = make_recipe(self.config, preset, typed | {"method": method})
         self.machine = sizing.fit(typed, self.config, self.search, self.variant.encoder_passes)
 
@@ -65,7 +65,7 @@ class Job(Plan):
             self.check_time()
 
         # A model from nothing is told by its config: its weights are the seed's, but vary by CPU.
-        self.start = start = None if models.from_nothing(options) else models.load(options.model)
+        self.start = start = None if models.from_scratch(options) else models.load(options.model)
         scored_rows(self.rows, start.learned if start else set(), options.split)
         positions = max(self.config.max_positions, self.search.max_len)
         model = models.fingerprint(start) if start else repr(self.config)
@@ -77,7 +77,7 @@ class Job(Plan):
         del training["epochs"]  # by now they have become steps
         chores = pick(SEARCH, vars(self.search)) | pick(READING, typed) | vars(self.machine)
         self.settings = pick(NAMES["train"], vars(options) | training | chores)
-        earlier = cache(lambda: version_1.fingerprints(self.settings, self.start))
+        earlier = cache(lambda: old_formats.fingerprints(self.settings, self.start))
         self.identity = Identity(training, fingerprints, self.code, earlier)
 
     def check_cpu_time(self) -> None:
@@ -130,7 +130,7 @@ class Job(Plan):
             sizing.check_disk(run.folder, self.config)
             state = run.resume()
             if "version_1" in run.record:
-                summarizer.learned |= version_1.learned(run.folder)
+                summarizer.learned |= old_formats.learned(run.folder)
         # Another version of SentencePiece might have learned another vocabulary.
         if "vocabulary" in (state := from_rank_0(state)):
             summarizer.tokenizer = PegasusTokenizer(state["vocabulary"])
@@ -142,19 +142,19 @@ class Job(Plan):
         if recipe.hours is not None:
             self.fit_into_hours(trainer, recipe, run, state["step"])
         with reading(run.checkpoint if run else "The checkpoint", AFRESH):
-            for name in watching.PARTS if (done := state["step"]) else ():
+            for name in checkpointing.PARTS if (done := state["step"]) else ():
                 if state[name]:  # the scaler's is empty unless the run was in float16
                     getattr(trainer, name).load_state_dict(state[name])
         del state
         processes.take_weights_from_rank_0(trainer.model)
-        watching.follow(trainer, run, done)
+        checkpointing.follow(trainer, run, done)
 
     def fit_into_hours(self, trainer: Trainer, recipe: Recipe, run: Run | None, done: int) -> None:
         """The count is fixed once, and is recorded, so that the run resumes exactly."""
         if done:
             steps = from_rank_0(run and run.record["updates"])
         else:
-            saves = watching.seconds_to_save(trainer, run) if run else (0, 0)
+            saves = checkpointing.seconds_to_save(trainer, run) if run else (0, 0)
             rows = [(row.document, row.summary) for row in self.rows] if run else []
             steps = updates_that_fit(trainer, self.began, self.options.save_every, rows, *saves)
         trainer.reset(replace(recipe, steps=steps))

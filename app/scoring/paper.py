@@ -1,6 +1,6 @@
 """The paper's Table 1."""
 
-from ..settings import CHORES, Flags
+from ..options import RUNTIME_SETTINGS, Flags
 
 BART, PEGASUS = "facebook/bart-large", "google/pegasus-large"
 # ROUGE-1, -2 and -L. The paper quotes its baselines from the papers of BART and PEGASUS.
@@ -19,7 +19,13 @@ TABLE_1 = {
 def published(typed: Flags) -> dict[str, dict[str, float]]:
     """The paper's scores as a table's row, if no flag departs from its data, model and recipe."""
     row = typed["dataset"], typed.get("model", BART), typed.get("method", "rteafor").lower()
-    if row not in TABLE_1 or typed.keys() - {"dataset", "model", "method", "seed", *CHORES}:
+    if row not in TABLE_1 or typed.keys() - {
+        "dataset",
+        "model",
+        "method",
+        "seed",
+        *RUNTIME_SETTINGS,
+    }:
         return {}
     longest = "rougeLsum" if row[0] == "cnndm" else "rougeL"  # CNN/DM's is split into sentences
     scores = dict(zip(("rouge1", "rouge2", longest), TABLE_1[row], strict=True))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..atomic import write_files
 from ..messages import UserError, aligned, one_line
-from ..writing import write_files
 
 OURS = b'<meta name="generator" content="rteafor explain">'
 

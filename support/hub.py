@@ -4,8 +4,8 @@ import re
 from functools import partial
 from pathlib import Path
 
+from .atomic import contents
 from .messages import BUGS, UserError, cause
-from .writing import contents
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")  # owner/model
 ADAPTER = (

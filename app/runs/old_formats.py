@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ... import Summarizer
-from ...support.learned import TRAINED_ON, digest, mark
+from ...support.leakage import TRAINED_ON, digest, mark
 from ...support.loading import read_json
-from ...support.messages import UserError, unnoticed
+from ...support.messages import UserError, suppress_notices
 from ...support.settings import pick
 from ..files import corpus
 from ..files.columns import Columns
 from ..files.readers import Row
-from ..settings import READING
+from ..options import READING
 
 
 def splits_of(settings: dict[str, Any]) -> dict[str, list[Row]]:
@@ -21,7 +21,7 @@ def splits_of(settings: dict[str, Any]) -> dict[str, list[Row]]:
         return [zlib.crc32(row.document.encode()) for row in rows]
 
     columns = Columns(**{name: x for name, x in pick(READING, settings).items() if x})
-    with unnoticed():
+    with suppress_notices():
         splits = corpus.load(settings["dataset"], columns, keys=keys)
     return splits | {"train": splits["train"][: settings.get("train_limit")]}
 

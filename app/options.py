@@ -37,7 +37,7 @@ class Options:
 KINDS = Options, Recipe, Variant, Search, Columns, Machine
 FIELDS = {x.name: x for kind in KINDS for x in fields(kind) if x.metadata or kind is Recipe}
 # These may change while a run stays the same run, so that it can move to another machine.
-CHORES = {"out", "resume", "save_every", "tensorboard", *vars(Machine())}
+RUNTIME_SETTINGS = {"out", "resume", "save_every", "tensorboard", *vars(Machine())}
 DOCUMENTS = ["source_column", "encoding"]
 READING = [*DOCUMENTS, "target_column", "summary_list"]
 SEARCHING = ["model", "preset", *SEARCH, "plain_search", "device", "precision", "decode_batch"]

@@ -14,13 +14,13 @@ from tempfile import TemporaryFile
 
 import torch
 
-from ... import Figures, Trainer, mask_tokens
+from ... import Metrics, Trainer, mask_tokens
 from ...support import saving
+from ...support.atomic import contents, writing
 from ...support.loading import read_json
 from ...support.messages import notice, one_line, progress_bar, reading
 from ...support.settings import pick
 from ...support.tokenizer import PegasusTokenizer
-from ...support.writing import contents, writing
 from ..console import note, side_by_side
 from ..machine import processes, sizing
 from . import models
@@ -171,7 +171,7 @@ def introduce(trainer: Trainer, run: Run, done: int) -> None:
             note(f"  {name} {one_line(' '.join(words), 400)}")
 
 
-def show_validation(trainer: Trainer, figures: Figures, is_best: bool) -> None:
+def show_validation(trainer: Trainer, figures: Metrics, is_best: bool) -> None:
     scores = "validation ROUGE-1 {validation_rouge1:.2f}, loss {validation_loss:.4f}"
     note(f"Update {figures['step']}: {scores.format(**figures)}{' (the best so far)' * is_best}")
     validation = trainer.validation

@@ -29,7 +29,11 @@ test-slow: .venv/test.installed
 	$(BIN)/python -m pytest -m slow
 
 check-gpu: .venv/test.installed
-	$(BIN)/python -m pytest tests/test_cuda.py; tests=$$?; $(BIN)/python -m bench.gpu && exit $$tests
+	failed=0; \
+	$(BIN)/python -m pytest tests/test_cuda.py || failed=1; \
+	$(BIN)/python -m bench.rehearsal || failed=1; \
+	$(BIN)/python -m bench.gpu || failed=1; \
+	exit $$failed
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -10,21 +10,17 @@ V words in the vocabulary, S source tokens, and H heads of width d in a model of
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .model import KeysValues, Transformer
-
-
-def setting(default: Any, about: str, low: float | None = None, high: float = inf) -> Any:
-    """A dataclass's field that users may choose: its default, its help and its limits."""
-    return field(default=default, metadata={"about": about, "low": low, "high": high})
+from .support.fields import setting
 
 
 @dataclass(frozen=True)

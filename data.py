@@ -67,13 +67,15 @@ class Batch(NamedTuple):
     labels: Tensor  # (B, T), the summary, with -100 wherever nothing is to be predicted
     weight: float  # its share of the update's labels, so that every token counts the same
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: str | torch.device) -> "Batch":
         def send(x: Tensor) -> Tensor:
-            if device.type == "cuda":  # from pinned memory, the copy runs while Python goes on
+            if torch.device(device).type == "cuda":
+                # From pinned memory, the copy runs while Python goes on.
                 return x.pin_memory().to(device, non_blocking=True)
             return x.to(device)
 
-        source, source_mask, prefix, labels = map(send, self[:4])
+        tensors = self.source, self.source_mask, self.prefix, self.labels
+        source, source_mask, prefix, labels = map(send, tensors)
         return Batch(source, source_mask, prefix, labels, self.weight)
 
 

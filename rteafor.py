@@ -9,22 +9,34 @@ stand in for mistakes, and asks for the same prediction from both. The rest is o
     python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
 
+What such a command does, and where (finish in app/runs/training.py calls these in turn):
+
+    load        load                      support/loading.py    HF's weights, into model.py
+    pairs       load_splits               app/files/corpus.py   (document, summary) texts
+    batches     Batcher.updates           data.py               16 pairs an update, as token ids
+    loss        paired_forward            rteafor.py            the two views, and Eqs. 2-5
+    update      Trainer.train_step        rteafor.py            the gradient, then a step of AdamW
+    validate    Validation                support/validation.py how well it writes held-out pairs
+    save        save                      support/saving.py     the weights that wrote them best
+    search      beam_search               beam.py               a summary of each test document
+    ROUGE       rouge                     support/scores.py     their overlap with the references
+
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
 """
 
-if __name__ == "__main__":  # the command line, which comes back to this file as a module
+if __name__ == "__main__":  # app/ reads the flags, and then imports this file to do the work
     from app import main
 
     raise SystemExit(main())
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, inf, isfinite
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -33,20 +45,26 @@ if not __package__:  # plumbing: in a checkout, this lets the imports below find
     __path__ = __spec__.submodule_search_locations = [str(Path(__file__).resolve().parent)]
     __package__ = __name__
 
-from .beam import Search, setting
-from .data import Batch, Batcher, Pair, Update
+from .beam import Search
+from .data import Batch, Update
 from .model import Config, Transformer
-from .support import devices, inputs, leakage, memory, settings, time_budget
+from .support import devices, finetuning, inputs, memory, methods, recipes, settings
 from .support.explain import Equations, View, explained
+from .support.fields import setting
+from .support.leakage import TrainingData
 from .support.loading import load as load
 from .support.messages import UserError as UserError
-from .support.messages import named, notice, progress_bar
+from .support.messages import named
 from .support.saving import export as export
 from .support.scores import rouge as rouge
+from .support.settings import Settings
+from .support.sizing import choose_machine
 from .support.summarizer import Summarizer as Summarizer
+from .support.text_checks import check_pairs
+from .support.time_budget import fit_into_hours
 from .support.tiny import FROM_SCRATCH
 from .support.tiny import untrained as untrained
-from .support.validation import Validation, validation_interval
+from .support.validation import Validation
 
 ALPHA = 0.04  # α, the weight of the KL term
 BETA = 0.4  # β, the chance that a token is masked
@@ -87,7 +105,7 @@ def rteafor_loss(
     labels: Tensor,
     alpha: float = ALPHA,
     label_smoothing: float = LABEL_SMOOTHING,
-    check: bool = True,  # of shapes and labels. It slows a GPU, so our own loop leaves it out
+    check: bool = True,  # whether to check the inputs. That slows a GPU, so our loop does not
 ) -> Loss:
     """The loss, from the logits (B, T, V) of the two views and labels (B, T) padded with -100."""
     if check and not torch.compiler.is_compiling():
@@ -96,10 +114,15 @@ def rteafor_loss(
     log_q = masked_logits.float().log_softmax(-1)  # q = p(· | t'_<i, s)
 
     # Eq. 3    L_nll = ½ (-log p(t_i) - log q(t_i)), here with label smoothing
-    nll = (mean_nll(log_p, labels, label_smoothing) + mean_nll(log_q, labels, label_smoothing)) / 2
+    nll_p = mean_nll(log_p, labels, label_smoothing)
+    nll_q = mean_nll(log_q, labels, label_smoothing)
+    nll = (nll_p + nll_q) / 2
 
     # Eq. 4    L_kld = ½ (KL(p ‖ q) + KL(q ‖ p)), which is ½ Σ (p - q)(log p - log q) over the words
-    kl = token_mean(((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum(-1), labels) / 2
+    p = log_p.exp()
+    q = log_q.exp()
+    both_ways = ((p - q) * (log_p - log_q)).sum(-1)  # (B, T)
+    kl = token_mean(both_ways, labels) / 2
 
     # Eq. 5    L = L_nll + α L_kld
     return Loss(nll + alpha * kl, nll, kl)
@@ -107,7 +130,8 @@ def rteafor_loss(
 
 def mean_nll(log_p: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     """-log p(t_i), with a share `smoothing` of each label spread over the whole vocabulary."""
-    gold = log_p.gather(-1, labels.clamp(min=0)[..., None]).squeeze(-1)  # (B, T)
+    words = labels.clamp(min=0)  # -100 is no index. token_mean leaves those positions out
+    gold = log_p.gather(-1, words[..., None]).squeeze(-1)  # (B, T)
     uniform = log_p.sum(-1) / log_p.size(-1)  # (B, T); mean() has a slower gradient
     return token_mean(-(1 - smoothing) * gold - smoothing * uniform, labels)
 
@@ -121,8 +145,20 @@ def token_mean(values: Tensor, labels: Tensor) -> Tensor:
 # ---- The methods, each from a batch to its loss. Only they tell R-TeaFor from its baseline. ------
 
 
+def predict_views(model: Transformer, batch: Batch, masked: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits (B, T, V) after the true prefix, and those after the masked one.
+
+    Both views are conditioned on the same s, so one encoder pass serves the two. They share the
+    encoder's dropout, and each draws its own in the decoder.
+    """
+    views = torch.stack([batch.prefix, masked], dim=1)  # (B, 2, T)
+    logits = model(batch.source, batch.source_mask, views)  # (B, 2, T, V)
+    p_logits, q_logits = logits.unbind(1)
+    return p_logits, q_logits
+
+
 def paired_forward(
-    model: nn.Module,
+    model: Transformer,
     batch: Batch,
     *,
     mask_id: int,
@@ -130,44 +166,53 @@ def paired_forward(
     alpha: float,
     beta: float,
     label_smoothing: float,
+    predict: Callable[[Transformer, Batch, Tensor], tuple[Tensor, Tensor]] = predict_views,
 ) -> Loss:
-    """R-TeaFor. Both views are conditioned on the same s, so one encoder pass serves the two.
-
-    They share the encoder's dropout, and each draws its own in the decoder.
-    """
+    """R-TeaFor. The paper's Table 2 tries other `predict`s, which are in app/runs/ablations.py."""
     masked = mask_tokens(batch.prefix, mask_id, beta, keep)
-    views = torch.stack([batch.prefix, masked], dim=1)  # (B, 2, T)
-    logits = model(batch.source, batch.source_mask, views)  # (B, 2, T, V)
-    p_logits, q_logits = logits.unbind(1)
+    p_logits, q_logits = predict(model, batch, masked)
     return rteafor_loss(p_logits, q_logits, batch.labels, alpha, label_smoothing, check=False)
 
 
-def teacher_forcing(model: nn.Module, batch: Batch, *, label_smoothing: float) -> Loss:
+def teacher_forcing(model: Transformer, batch: Batch, *, label_smoothing: float) -> Loss:
     """The baseline: the true view alone."""
     logits = model(batch.source, batch.source_mask, batch.prefix[:, None])  # (B, 1, T, V)
-    nll = mean_nll(logits.squeeze(1).float().log_softmax(-1), batch.labels, label_smoothing)
-    return Loss(nll, nll, torch.zeros_like(nll))
+    return one_view_loss(logits, batch.labels, label_smoothing)
 
 
 def scheduled_sampling(
-    model: Any, batch: Batch, *, keep: list[int], step: int, steps: int, label_smoothing: float
+    model: Transformer,
+    batch: Batch,
+    *,
+    keep: Iterable[int],
+    step: int,
+    steps: int,
+    label_smoothing: float,
 ) -> Loss:
-    """A rival (Bengio et al., 2015): ever more of the prefix is the model's own guess, up to half.
-
-    A first pass makes all the guesses at once. The input at position i is the guess made at i - 1.
-    """
+    """A rival (Bengio et al., 2015): ever more of the prefix is the model's guess, up to half."""
     sources = model.encode(batch.source, batch.source_mask)
-    with torch.no_grad():
-        guesses = model.decode(sources, batch.prefix[:, None])[:, 0].argmax(-1).roll(1, -1)
-    replaced = mask_tokens(batch.prefix, -1, 0.5 * step / steps, keep) == -1  # as Eq. 2 chooses
-    logits = model.decode(sources, torch.where(replaced, guesses, batch.prefix)[:, None])[:, 0]
-    nll = mean_nll(logits.float().log_softmax(-1), batch.labels, label_smoothing)
-    return Loss(nll, nll, torch.zeros_like(nll))
+    with torch.no_grad():  # a first pass makes all the guesses at once
+        predicted = model.decode(sources, batch.prefix[:, None]).squeeze(1).argmax(-1)  # (B, T)
+    guesses = predicted.roll(1, -1)  # the input at position i is what was predicted at i - 1
+
+    # The positions are drawn as in Eq. 2, and marked with -1, which is no token's id.
+    share = 0.5 * step / steps
+    is_guessed = mask_tokens(batch.prefix, -1, share, keep) == -1
+    prefix = torch.where(is_guessed, guesses, batch.prefix)
+    logits = model.decode(sources, prefix[:, None])  # (B, 1, T, V)
+    return one_view_loss(logits, batch.labels, label_smoothing)
 
 
-# A method returns a Loss, or a dict of "loss" and any figures to log. Its arguments are filled in
-# by name: `step`, `mask_id`, `keep`, or a field of the Recipe below that this table does not fix.
-Method = Callable[..., Loss | dict[str, Any]]
+def one_view_loss(logits: Tensor, labels: Tensor, label_smoothing: float) -> Loss:
+    """The NLL of logits (B, 1, T, V). With no second view, there is no KL term."""
+    log_p = logits.squeeze(1).float().log_softmax(-1)
+    nll = mean_nll(log_p, labels, label_smoothing)
+    return Loss(loss=nll, nll=nll, kl=torch.zeros_like(nll))
+
+
+# A method returns a Loss, or a dict of "loss" and any other metrics to log. The loop fills in its
+# arguments by their names, which may be `step`, `mask_id`, `keep` or any field of Recipe below.
+Method = Callable[..., Loss | dict[str, Tensor]]
 
 METHODS: dict[str, Method] = {
     "rteafor": paired_forward,
@@ -199,17 +244,20 @@ class LoopSettings:
     seed: int = setting(0, "seeds the order of rows, masks and dropout", low=0, high=2**32 - 1)
     max_source_len: int = setting(None, "tokens read of a document; else all that fit", low=3)
     max_target_len: int = setting(128, "tokens learned of a summary, and max_len's default", low=3)
+    save_every: int = setting(None, "updates between validations; the best weights are kept", low=1)
 
 
 @dataclass(frozen=True)
 class Recipe(LoopSettings):
+    """The loop's settings, with the method and its own."""
+
     method: Method = setting(paired_forward, "pairwise has no mask; augmentation has no KL term")
     alpha: float = setting(ALPHA, "the weight of the KL term, Eq. 5", low=0)
     beta: float = setting(BETA, "the chance that a token is masked, Eq. 2", low=0, high=1)
     label_smoothing: float = setting(LABEL_SMOOTHING, "the share given to all words", low=0, high=1)
 
     def for_rows(self, rows: int) -> "Recipe":
-        """With its updates counted, now that the pairs are."""
+        """This recipe with its `steps` and `warmup` worked out, for so many training pairs."""
         steps = self.steps or self.epochs * ceil(rows / self.batch_size)
         warmup = min(WARMUP, steps // 10) if self.warmup is None else self.warmup
         return replace(self, steps=steps, warmup=warmup)
@@ -229,46 +277,26 @@ TABLE_3 = {
     "no_repeat_ngram": (            3,      3),
 }
 # fmt: on
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Settings] = {
     "xsum": {name: xsum for name, (_, xsum) in TABLE_3.items()},
     "cnndm": {name: cnndm for name, (cnndm, _) in TABLE_3.items()},
 }
 
 
-def make_recipe(
-    config: Config, preset: Mapping[str, Any], chosen: Mapping[str, Any]
-) -> tuple[Recipe, Search]:
+def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Recipe, Search]:
     """How to train, and how the trained model will search.
 
-    A setting is what was chosen, else the method's default, else the preset's, else the model's.
+    A setting is what the user chose, else the preset's, else the one that suits the model.
     """
-    if not callable(method := chosen.get("method", "rteafor")):
-        method = METHODS[settings.one_of("method", method, METHODS)]
-    if unused := [name for name in unused_settings(method) if name in chosen]:
-        notice(f"This method makes no use of {' or '.join(map(named, unused))}.")
-    if "epochs" in chosen and chosen.get("steps"):
-        raise UserError(f"{named('steps')} and {named('epochs')} both set the length. Drop one.")
-
-    defaults: dict[str, Any] = {"max_source_len": config.max_positions}
-    defaults |= {"lr": PEGASUS_LR} if config.family == "pegasus" else {}
-    defaults |= (FROM_SCRATCH if config.from_scratch else {}) | dict(preset)
-    defaults |= {"steps": None} if "epochs" in chosen else {}  # they replace a preset's steps
-    for name, default in settings.arguments(method).items():  # such as `beta=0.2`
-        if default is not None and name not in vars(LoopSettings()):
-            defaults[name] = default
-    recipe = Recipe(**settings.pick(vars(Recipe()), defaults))
-    recipe = settings.choose(recipe, {**chosen, "method": method}, config)
-
-    search = Search(**settings.pick(settings.SEARCH, preset))
-    search = replace(search, max_source_len=recipe.max_source_len, max_len=recipe.max_target_len)
-    return recipe, settings.choose_search(search, chosen, config)
-
-
-def unused_settings(method: Method) -> list[str]:
-    """The settings that other methods ask for, and that make no difference to this one."""
-    asked = {name for other in METHODS.values() for name in settings.arguments(other)}
-    asked -= {*settings.arguments(method), *vars(LoopSettings())}
-    return [name for name in vars(Recipe()) if name in asked]
+    defaults: dict[str, float] = {"max_source_len": config.max_positions}
+    if config.family == "pegasus":
+        defaults["lr"] = PEGASUS_LR
+    if config.from_scratch:
+        defaults.update(FROM_SCRATCH)
+    defaults.update(preset)
+    recipe = recipes.choose_recipe(Recipe, METHODS, defaults, chosen, config)
+    search = recipes.search_after(recipe, preset, chosen, config)
+    return recipe, search
 
 
 # ---- The loop. Nothing in it knows which method it is running. -----------------------------------
@@ -289,11 +317,20 @@ def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
 
 def learning_rate(step: int, recipe: Recipe) -> float:
     """The paper's polynomial schedule, of power 1: a line up to the peak, then a line down."""
-    done, peak = step - 1, recipe.lr  # as in Transformers, it starts at 0 and ends at 1e-7
+    done = step - 1  # as in Transformers, the rate starts at 0 and ends at 1e-7
+    peak = recipe.lr
     if done < recipe.warmup:
         return peak * done / recipe.warmup
     end = min(peak, 1e-7)
     return end + (peak - end) * (recipe.steps - done) / (recipe.steps - recipe.warmup)
+
+
+def validation_score(metrics: Metrics) -> tuple[float, float]:
+    """Higher is better. ROUGE decides, and the loss only breaks a tie.
+
+    The loss often turns upward while the summaries are still getting better.
+    """
+    return metrics["validation_rouge1"], -metrics["validation_loss"]
 
 
 class Trainer:
@@ -302,66 +339,40 @@ class Trainer:
     def __init__(
         self,
         summarizer: Summarizer,
-        pairs: Sequence[Pair],
-        validation: Sequence[Pair],
+        data: TrainingData,
         recipe: Recipe,
         search: Search,
         machine: devices.Machine,
-        rank: int = 0,  # of this process, where several share each update
-        world_size: int = 1,
     ) -> None:
-        self.summarizer, self.pairs, self.machine = summarizer, pairs, machine
-        self.held_out = leakage.without_learned(validation, summarizer.learned, "validation")
-        lengths = recipe.max_source_len, recipe.max_target_len
-        start_id, budget = summarizer.model.config.start_id, machine.max_tokens
-        self.batcher = Batcher(summarizer.tokenizer, start_id, *lengths, budget, rank, world_size)
-        summarizer.prepare_to_learn(pairs, search, recipe.max_target_len, recipe.dropout)
-        self.device = torch.device(machine.device)
-        self.model: Transformer = summarizer.model.to(self.device)
-        self.reset(recipe)
-
-    def reset(self, recipe: Recipe) -> None:
-        """Get ready for this recipe's first update, with a new optimizer."""
-        self.recipe = recipe = recipe.for_rows(len(self.pairs))
+        summarizer.prepare_to_learn(recipe, search)
+        self.summarizer = summarizer
+        self.data = data
+        self.recipe = recipe.for_rows(len(data.pairs))
+        self.machine = machine
+        self.model = summarizer.model.to(machine.device)
+        self.batcher = summarizer.batcher(self.recipe, machine)
+        self.method = methods.bind(self.recipe, summarizer, machine)
         self.optimizer = make_optimizer(self.model, recipe.weight_decay)
-        # The scaler keeps float16 gradients from underflowing. Otherwise it does nothing.
-        is_fp16 = self.machine.precision == "fp16"
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=is_fp16)
-
-        # The method, given all that it asks for but the step.
-        asked = settings.arguments(recipe.method)
-        known = vars(recipe) | {"mask_id": self.summarizer.mask_id, "keep": self.summarizer.keep}
-        self.method: Method = partial(recipe.method, **settings.pick(asked, known))
-        if self.machine.compile:
-            self.method = torch.compile(self.method, dynamic=True)
-        self.asks_for_step = "step" in asked
-
-        epoch = ceil(len(self.pairs) / recipe.batch_size)
-        self.interval = validation_interval(recipe.steps, epoch)
-        rows_between = self.interval * recipe.batch_size
-        self.validation = Validation(self.held_out, self.batcher, self.machine, rows_between)
+        self.scaler = devices.grad_scaler(machine)  # it only acts in float16
+        self.validation = Validation(data, summarizer.learned, self.recipe, self.batcher, machine)
         self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
 
     def train_step(self, update: Update) -> Metrics:
         """One update: the micro-batches' gradients add up, and then the weights move."""
-        model, optimizer, scaler = self.model.train(), self.optimizer, self.scaler
-        method = partial(self.method, step=update.step) if self.asks_for_step else self.method
+        model, optimizer, scaler = self.model, self.optimizer, self.scaler
         torch.manual_seed(update.seed)  # a resumed run draws the same masks and the same dropout
+        model.train()
         optimizer.zero_grad()
 
-        totals: dict[str, Tensor] = {}
+        totals = devices.Totals(self.machine.device)
         for batch in update.batches:
-            with devices.autocast(self.device, self.machine.dtype):
-                out = method(model, batch.to(self.device))
-            figures = out if isinstance(out, dict) else out._asdict()
+            with devices.autocast(self.machine):
+                metrics = self.method(model, batch.to(self.machine.device), update.step)
             # A micro-batch counts by its share of the update's tokens.
-            scaler.scale(figures["loss"] * batch.weight).backward()
-            with torch.no_grad():
-                for name, value in figures.items():
-                    totals.setdefault(name, torch.zeros((), device=self.device))
-                    totals[name] += value * batch.weight
-        if self.batcher.world_size > 1:
-            devices.sum_over_processes([p for p in model.parameters() if p.requires_grad], totals)
+            scaler.scale(metrics["loss"] * batch.weight).backward()
+            totals.add(metrics, batch.weight)
+        if self.machine.world_size > 1:
+            devices.sum_over_processes(model, totals)
 
         scaler.unscale_(optimizer)
         totals["grad_norm"] = nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
@@ -370,88 +381,71 @@ class Trainer:
             group["lr"] = lr
         scaler.step(optimizer)
         scaler.update()
-        optimizer.zero_grad()  # validation can use the memory
+        optimizer.zero_grad()  # this frees the gradients' memory for validation
+        return {"step": update.step, "lr": lr, **totals.as_floats()}
 
-        numbers = torch.stack(list(totals.values())).tolist()  # one wait for the GPU, not several
-        return {"step": update.step, "lr": lr, **dict(zip(totals, numbers, strict=True))}
+    def fit(self, done: int = 0) -> Iterator[tuple[Metrics, bool]]:
+        """Make the updates after the first `done`.
 
-    def fit(self, done: int = 0, every: int | None = None) -> Iterator[tuple[Metrics, bool]]:
-        """Make the updates after those `done`. Yields their figures, and which are the best yet.
-
-        The best weights write the validation pairs best, by ROUGE. The loss only breaks a tie,
-        since it often turns upward while the summaries are still getting better.
+        After each, yield its metrics, and whether the weights are now the best so far.
         """
-        recipe, skipped = self.recipe, 0
-        todo = range(done + 1, recipe.steps + 1)
-        updates = self.batcher.updates(self.pairs, recipe.batch_size, recipe.seed, todo)
+        recipe = self.recipe
+        self.summarizer.learned |= self.data.hashes  # it must never be scored on these rows
+        steps = range(done + 1, recipe.steps + 1)
+        updates = self.batcher.updates(self.data.pairs, recipe.batch_size, recipe.seed, steps)
+        patience = FP16_PATIENCE if self.scaler.is_enabled() else 0
+        failures = 0  # updates in a row whose gradient was not finite
+
         for update in devices.prefetched(updates):
-            figures, is_best = self.train_step(update), False
-            # A finite loss can have a gradient that is not finite, so it is the norm that counts.
-            skipped = 0 if isfinite(figures["grad_norm"]) else skipped + 1
-            if skipped > (FP16_PATIENCE if self.scaler.is_enabled() else 0):
+            metrics = self.train_step(update)
+            # A finite loss can have a gradient that is not finite, so we check the gradient.
+            failures = 0 if isfinite(metrics["grad_norm"]) else failures + 1
+            if failures > patience:
                 raise UserError(
                     f"The gradient stopped being finite at update {update.step}. Earlier saves are "
                     f"intact. Start again with a lower {named('lr')}, or in fp32."
                 )
-            is_due = update.step % (every or self.interval) == 0 or update.step == recipe.steps
-            if is_due and self.validation.pairs:
-                figures |= self.validation(self.summarizer)
-                if is_best := validation_score(figures) >= validation_score(self.best):
-                    self.best = figures
+
+            is_best = False
+            if self.validation.is_due(update.step):
+                metrics |= self.validation(self.summarizer)
+                is_best = validation_score(metrics) >= validation_score(self.best)
+            if is_best:
+                self.best = metrics
             memory.release_memory(self.machine.device)
-            yield figures, is_best
+            yield metrics, is_best
 
 
-def validation_score(figures: Metrics) -> tuple[float, float]:
-    return figures["validation_rouge1"], -figures["validation_loss"]
+# ---- The library. A script calls these, and the command uses the same pieces. --------------------
 
 
 def finetune(
     summarizer: Summarizer,
-    pairs: Iterable[Any],
+    pairs: Iterable[object],
     *,
-    validation: Iterable[Any] | None = None,
-    save_every: int | None = None,  # updates between validations
+    validation: Iterable[object] | None = None,
     progress: bool = True,
     preset: str | None = None,
-    **chosen: Any,  # fields of Recipe and of Search, and `device`, `precision` and `max_tokens`
+    **chosen: object,  # fields of Recipe and of Search, and `device`, `precision` and `max_tokens`
 ) -> list[Metrics]:
-    """Train on (document, summary) pairs, and return each update's figures.
+    """Train on (document, summary) pairs, and return each update's metrics.
 
     The summarizer keeps the weights that did best on the `validation` pairs, or else the last.
     """
     began = time.monotonic()
-    keywords = [*vars(Recipe()), *settings.SEARCH, "device", "precision", "max_tokens"]
-    settings.check_keywords(chosen, [*keywords, "validation", "save_every", "progress", "preset"])
-    every = None if save_every is None else settings.number("save_every", save_every, low=1)
-    table = {} if preset is None else PRESETS[settings.one_of("preset", preset, PRESETS)]
-    model = summarizer.model
-    recipe, search = make_recipe(model.config, table, chosen)
-    machine = devices.choose_machine(model.config, **chosen)
-    held_out = [] if validation is None else inputs.as_pairs(validation, "validation")
-    rows = leakage.without_held_out(inputs.as_pairs(pairs), [document for document, _ in held_out])
-    trainer = Trainer(summarizer, rows, held_out, recipe, search, machine)
-    if recipe.hours is not None:
-        with devices.own_random_numbers():
-            steps = time_budget.updates_that_fit(trainer, began, every)
-        trainer.reset(replace(recipe, steps=steps))
+    finetuning.check_chosen(chosen, Recipe)
+    config = summarizer.model.config
+    recipe, search = make_recipe(config, finetuning.preset_named(preset, PRESETS), chosen)
+    machine = choose_machine(config, search, chosen)
+    data = finetuning.read_data(pairs, validation)
+    check_pairs(summarizer.tokenizer, data.pairs, recipe)
 
-    log, best, shown = [], None, Metrics()
-    bar = progress_bar("training", trainer.recipe.steps, progress, unit="update")
-    try:
-        with devices.own_random_numbers(), bar:
-            for figures, is_best in trainer.fit(every=every):
-                if is_best:
-                    best = {name: x.to("cpu", copy=True) for name, x in model.state_dict().items()}
-                log.append(figures)
-                shown |= settings.pick(["loss", "validation_rouge1"], figures)
-                bar.set_postfix(shown, refresh=False)
-                bar.update()
-    finally:  # after Ctrl-C too
-        if best:
-            model.load_state_dict(best)
-        model.eval()
-    return log
+    make_trainer = partial(Trainer, summarizer, data, search=search, machine=machine)
+    with summarizer.unchanged_if_refused():
+        if recipe.hours is not None:
+            recipe = fit_into_hours(make_trainer, recipe, began)
+        trainer = make_trainer(recipe)
+    return finetuning.fit_and_keep_best(trainer, progress)
 
 
 def explain(
@@ -462,7 +456,7 @@ def explain(
     alpha: float = ALPHA,
     beta: float = BETA,
     seed: int = 0,
-    **options: Any,  # those of `summarize`
+    **options: object,  # those of `summarize`
 ) -> View:
     """The two views of one summary, what follows a wrong word in it, and the search, as a page."""
     settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})

@@ -59,6 +59,9 @@ def as_command() -> Iterator[None]:
             yield
         sys.stdout.flush()
     except UserError as error:
+        if isinstance(error.__cause__, OSError):
+            # On a full disk, a library's clean-up fails as well, and would print its traceback.
+            sys.unraisablehook = lambda _: None
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         log.write("Stopped. The same command goes on from whatever was saved.\n")

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .. import PRESETS, Recipe
-from ..beam import Search, setting
+from ..beam import Search
 from ..support.devices import Machine
+from ..support.fields import setting
 from ..support.messages import UserError, flag
-from ..support.settings import SEARCH, choose, one_of
+from ..support.settings import SEARCH, Settings, choose, one_of
 from .console import note
 from .files.columns import Columns
 from .runs.ablations import Variant
@@ -29,15 +30,19 @@ class Options:
     plain_search: bool = setting(False, "search without those of the model's settings that we lack")
     train_limit: int | None = setting(None, "train on only so many rows, the first", low=1)
     resume: bool | None = setting(None, "go on with a run that other code began, or start afresh")
-    save_every: int | None = setting(None, "updates between validations, each with a save", low=1)
     tensorboard: bool = setting(False, "write the log's figures for TensorBoard too")
 
 
 # Every flag. A field that is added to one of these classes needs no other line.
 KINDS = Options, Recipe, Variant, Search, Columns, Machine
-FIELDS = {x.name: x for kind in KINDS for x in fields(kind) if x.metadata or kind is Recipe}
+FIELDS = {
+    field.name: field
+    for kind in KINDS
+    for field in fields(kind)
+    if field.metadata or kind is Recipe  # a learner's plain field of Recipe is a flag too
+}
 # These may change while a run stays the same run, so that it can move to another machine.
-RUNTIME_SETTINGS = {"out", "resume", "save_every", "tensorboard", *vars(Machine())}
+RUNTIME_SETTINGS = {"out", "resume", "tensorboard", *vars(Machine())}
 DOCUMENTS = ["source_column", "encoding"]
 READING = [*DOCUMENTS, "target_column", "summary_list"]
 SEARCHING = ["model", "preset", *SEARCH, "plain_search", "device", "precision", "decode_batch"]
@@ -48,7 +53,7 @@ NAMES = {
     "explain": [*SEARCH, "plain_search", "alpha", "beta", "seed", "device", *DOCUMENTS],
     "score": READING,
 }
-# What our own two data sets bring: short lengths, and a model that starts from nothing.
+# What our own two data sets bring: short lengths, and a model that is trained from scratch.
 LENGTHS = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}
 OWN_PRESETS = {"demo": LENGTHS | {"steps": 500}, "headlines": LENGTHS | {"max_source_len": 48}}
 OWN_MODELS = {"demo": "demo", "headlines": "tiny"}
@@ -65,26 +70,35 @@ def options_of(typed: Flags) -> tuple[Options, Flags]:
     if typed.get("tensorboard") and not find_spec("tensorboard"):
         raise UserError("--tensorboard needs that package. Run: pip install tensorboard")
     options = choose(Options(), typed)
-    preset: Flags = PRESETS.get(dataset := options.dataset, {})
+    dataset = options.dataset
+    preset = dict(PRESETS.get(dataset, {}))
     if dataset == "demo" or is_ours(dataset, "headlines"):
-        options, preset = choose(Options(model=OWN_MODELS[dataset]), typed), OWN_PRESETS[dataset]
+        options = choose(Options(model=OWN_MODELS[dataset]), typed)
+        preset = dict(OWN_PRESETS[dataset])
     if options.preset:
-        preset = PRESETS[one_of("preset", options.preset, PRESETS)]
-    return options, preset | ({"lr": DEMO_LR} if options.model == dataset == "demo" else {})
+        preset = dict(PRESETS[one_of("preset", options.preset, PRESETS)])
+    if options.model == dataset == "demo":
+        preset["lr"] = DEMO_LR
+    return options, preset
 
 
-def spelled(settings: Flags) -> list[str]:
+def spelled(settings: Settings) -> list[str]:
     """As the words that would set them."""
     words = []
     for name, value in settings.items():
-        switch = flag(name if value else f"no_{name}")
-        words += [switch] if isinstance(value, bool) else [flag(name), str(value)]
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [flag(name), str(value)]
     return words
 
 
 def announce(settings: Flags) -> None:
-    """Those in force, but for switches and ablations that nobody has touched."""
-    usual = {name: x.default for name, x in FIELDS.items() if x.default is False} | vars(Variant())
-    shown = {name: x for name, x in settings.items() if x is not None and x != usual.get(name)}
-    words = "Settings: " + " ".join("=".join(spelled({name: shown[name]})) for name in shown)
-    note(textwrap.fill(words, 100, subsequent_indent="  ", break_on_hyphens=False))
+    """Print those in force, but for switches and ablations that nobody has touched."""
+    switches_off = {name: False for name, field in FIELDS.items() if field.default is False}
+    untouched = switches_off | vars(Variant())
+    words = ["Settings:"]
+    for name, value in settings.items():
+        if value is not None and value != untouched.get(name):
+            words.append("=".join(spelled({name: value})))
+    note(textwrap.fill(" ".join(words), 100, subsequent_indent="  ", break_on_hyphens=False))

@@ -14,9 +14,10 @@ import rteafor
 from rteafor import data
 from rteafor.beam import beam_search
 from rteafor.convert_weights import config_to_hf
-from rteafor.support.devices import for_search
+from rteafor.support.devices import DTYPES, for_search
 from rteafor.support.hf_search import search_to_hf
 from rteafor.support.hub import locate
+from rteafor.support.leakage import TrainingData
 from rteafor.support.memory import release_memory
 
 from .workload import RANDOM, Workload
@@ -43,7 +44,9 @@ def load_hf(work: Workload, dtype: torch.dtype) -> Any:
 def trainer_for(work: Workload, method: rteafor.Method) -> tuple[rteafor.Trainer, list[Any]]:
     """And the examples of each update."""
     recipe, size = replace(work.recipe, method=method), work.recipe.batch_size
-    trainer = rteafor.Trainer(work.load(), work.pairs, [], recipe, work.search, work.machine)
+    trainer = rteafor.Trainer(
+        work.load(), TrainingData(work.pairs, [], set()), recipe, work.search, work.machine
+    )
     examples = sorted((trainer.batcher.example(*x) for x in work.pairs), key=lambda x: -len(x[0]))
     return trainer, [examples[start : start + size] for start in range(0, len(examples), size)]
 
@@ -108,7 +111,7 @@ def our_search(work: Workload) -> Job:
 
 
 def hf_search(work: Workload) -> Job:
-    model, config = load_hf(work, work.machine.dtype), work.config
+    model, config = load_hf(work, DTYPES[work.machine.search_precision]), work.config
     settings, eos = search_to_hf(work.search, config), config.eos_id
 
     @torch.inference_mode()

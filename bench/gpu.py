@@ -11,7 +11,6 @@ import gc
 import random
 import time
 from collections import Counter
-from dataclasses import replace
 from itertools import pairwise, product
 from statistics import median
 from typing import Any
@@ -22,15 +21,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import rteafor
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
-from rteafor.app.machine import hardware, sizing
-from rteafor.app.runs.evaluating import summarize
+from rteafor.app.machine import checks
+from rteafor.beam import Search
+from rteafor.data import cost
 from rteafor.model import Config
+from rteafor.support import hardware, sizing
+from rteafor.support.devices import Machine
+from rteafor.support.leakage import TrainingData
 from rteafor.support.messages import suppress_notices
+from rteafor.support.settings import Settings
 
-from .workload import RANDOM, random_model
+from .workload import RANDOM, random_model, shrunk
 
-TINY: dict[str, Any] = {"vocab_size": 500, "width": 16, "heads": 1, "ff_width": 32}
-TINY |= {"encoder_layers": 1, "decoder_layers": 1}
 COLUMNS = ["Size", "Preset", "Precision", "Tokens", "ms an update", "Hours for Table 3"]
 COLUMNS += ["Operators (casts)", "GB (estimate)", "ms a summary", "Search GB (estimate)"]
 
@@ -64,31 +66,59 @@ def text(tokens: int) -> str:
     return " ".join(map(str, random.choices(range(10**6), k=tokens)))
 
 
-def measure(config: Config, preset: dict[str, Any], device: str) -> list[str]:
-    recipe, search = rteafor.make_recipe(config, preset, {"steps": 3 if device == "cpu" else 8})
-    machine, summarizer = sizing.fit({"device": device}, config, search), random_model(config)
-    sizing.check_room("it", config, recipe, machine)
-    S, T, rows = recipe.max_source_len, recipe.max_target_len // 2, recipe.batch_size
-    pairs = [(text(S), text(T)) for _ in range(rows)]
-
-    loop = rteafor.Trainer(summarizer, pairs, [], recipe, search, machine).fit()
-    next(loop)  # the first makes Adam's moments
+def measure_training(
+    summarizer: rteafor.Summarizer, recipe: rteafor.Recipe, search: Search, machine: Machine
+) -> tuple[float, Operators, str]:
+    """The seconds of an update, its operators, and its memory."""
+    S = recipe.max_source_len
+    T = recipe.max_target_len // 2
+    pairs = [(text(S), text(T)) for _ in range(recipe.batch_size)]
+    data = TrainingData(pairs, [], set())
+    updates = rteafor.Trainer(summarizer, data, recipe, search, machine).fit()
+    next(updates)  # the first makes Adam's moments
     with Operators() as operators:
-        next(loop)
-    times = [time.perf_counter(), *(time.perf_counter() for _ in loop)]
+        next(updates)
+    times = [time.perf_counter()]
+    times += [time.perf_counter() for _ in updates]
     seconds = median(end - start for start, end in pairwise(times))
-    tokens = min(machine.max_tokens, rows * (S + 4 * (T + 2)))
-    training = peak(device, sizing.training_bytes(config, machine.precision, tokens))
-    summarizer.model.cpu()  # as the command has it, after training
-    peak(device, 0)
 
-    documents, start = [text(S) for _ in range(machine.decode_batch)], time.perf_counter()
-    summarize(summarizer, documents, machine)
-    each = (time.perf_counter() - start) / len(documents)
-    searching = peak(device, sizing.search_bytes(config, machine.precision, search, len(documents)))
-    speed = [f"{1000 * seconds:,.0f}", f"{seconds * preset['steps'] / 3600:.1f}", str(operators)]
-    sizes = [machine.precision, f"{machine.max_tokens:,}"]
-    return [*sizes, *speed, training, f"{1000 * each:,.0f}", searching]
+    tokens = min(machine.max_tokens, recipe.batch_size * cost(S, T + 2))
+    estimate = sizing.training_bytes(summarizer.model.config, machine.precision, tokens)
+    return seconds, operators, peak(machine.device, estimate)
+
+
+def measure_search(summarizer: rteafor.Summarizer, machine: Machine) -> tuple[float, str]:
+    """The seconds of a summary in a full batch, and its memory."""
+    config, search = summarizer.model.config, summarizer.search
+    summarizer.model.cpu()  # as the command has it, after training
+    gc.collect()
+    peak(machine.device, 0)  # this forgets training's peak
+
+    documents = [text(search.max_source_len) for _ in range(machine.decode_batch)]
+    start = time.perf_counter()
+    summarizer.search_texts(documents, search, machine)
+    seconds = (time.perf_counter() - start) / len(documents)
+    estimate = sizing.search_bytes(config, machine.search_precision, search, len(documents))
+    return seconds, peak(machine.device, estimate)
+
+
+def measure(config: Config, preset: Settings, device: str) -> list[str]:
+    recipe, search = rteafor.make_recipe(config, preset, {"steps": 3 if device == "cpu" else 8})
+    machine = sizing.choose_machine(config, search, {"device": device})
+    checks.check_room("it", config, recipe, machine)
+    summarizer = random_model(config)
+    seconds, operators, training_memory = measure_training(summarizer, recipe, search, machine)
+    summary_seconds, search_memory = measure_search(summarizer, machine)
+    return [
+        f"{machine.precision} / {machine.search_precision}",
+        f"{machine.max_tokens:,}",
+        f"{1000 * seconds:,.0f}",
+        f"{seconds * preset['steps'] / 3600:.1f}",
+        str(operators),
+        training_memory,
+        f"{1000 * summary_seconds:,.0f}",
+        search_memory,
+    ]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -97,10 +127,12 @@ def main(argv: list[str] | None = None) -> None:
     with as_command(), suppress_notices():
         device = hardware.choose_device(parser.typed(argv).get("device"))
         print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
-        print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+        print(f"| {' | '.join(COLUMNS)} |")
+        print("|---" * len(COLUMNS) + "|")
         for (name, config), preset in product(RANDOM.items(), rteafor.PRESETS):
             if not device.startswith("cuda"):
-                name, config = f"tiny {config.family}", replace(config, **TINY)
+                name = f"tiny {config.family}"
+                config = shrunk(config)
             try:
                 cells = measure(config, rteafor.PRESETS[preset], device)
             except (rteafor.UserError, torch.OutOfMemoryError) as error:

@@ -18,8 +18,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import rteafor
 from rteafor import data, model
-from rteafor.app.machine import sizing
-from rteafor.support.devices import DTYPES, autocast
+from rteafor.support import sizing
+from rteafor.support.devices import Machine, autocast
 
 from .workload import BART, PEGASUS
 
@@ -56,7 +56,7 @@ def peak_at_budget(config: model.Config, precision: str, S: int, T: int) -> int:
         source, prefix, labels = (torch.randint(4, config.vocab_size, (B, n)) for n in (S, T, T))
         batch = data.Batch(source, source != config.pad_id, prefix, labels, 1.0)
         for _ in range(2):
-            with autocast(torch.device("cpu"), DTYPES[precision]):
+            with autocast(Machine("cpu", precision)):
                 loss = rteafor.paired_forward(network, batch, **SETTINGS).loss
             loss.backward()
     return live.peak + sum(2 * 4 * p.numel() for p in network.parameters() if p.requires_grad)

@@ -14,10 +14,11 @@ import torch
 import rteafor
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
-from rteafor.app.machine import hardware, sizing
 from rteafor.app.options import Flags
 from rteafor.app.runs import models
 from rteafor.data import Batcher
+from rteafor.support import hardware, sizing
+from rteafor.support.devices import DTYPES
 from rteafor.support.hub import locate
 from rteafor.support.settings import SEARCH, one_of, pick
 
@@ -50,7 +51,9 @@ def search(work: Workload, sizes: list[int], scratch: str) -> list[Entry]:
 
 def report(work: Workload, entries: list[Entry]) -> None:
     device, ours, recipe = work.machine.device, entries[0], work.recipe
-    peak = hardware.product_rate(device, work.machine.dtype, 2048 if device == "cpu" else 8192, 20)
+    peak = hardware.product_rate(
+        device, DTYPES[work.machine.precision], 2048 if device == "cpu" else 8192, 20
+    )
     batcher = Batcher(work.load().tokenizer, 0, recipe.max_source_len, recipe.max_target_len, 0)
     examples = sorted((batcher.example(*pair) for pair in work.pairs), key=lambda x: -len(x.source))
     targets, rows = (ours.result, work.search.beam_size) if ours.result else (None, 2)
@@ -81,7 +84,7 @@ def run(typed: Flags) -> None:
     recipe, rules = rteafor.make_recipe(config, rteafor.PRESETS[preset], chosen)
     rows = typed["rows"] or (8 if is_training else 16) * scale**2
     pairs = test_pairs(typed.get("dataset", preset))[:rows]
-    machine = sizing.fit(typed, config, rules)
+    machine = sizing.choose_machine(config, rules, typed)
     work = Workload(model, config, pairs, recipe, rules, machine)
     work = replace(work, search=replace(work.load().search, **pick(SEARCH, vars(rules))))
     sizes = typed["peer_sizes"] or [(1 if is_training else 4) * n * scale for n in (1, 2, 4)]

@@ -18,10 +18,33 @@ from rteafor.support.inputs import as_pairs
 from rteafor.support.tokenizer import Tokenizer
 
 # The sizes of facebook/bart-large and google/pegasus-large, for machines that cannot download them.
-BART = Config("bart", 50265, 1024, 1024, 16, 4096, 12, 12, "gelu", False, 0.1, 0.1, 0.1, 1, 2, 2)
+BART = Config(
+    family="bart",
+    vocab_size=50265,
+    max_positions=1024,
+    width=1024,
+    heads=16,
+    ff_width=4096,
+    encoder_layers=12,
+    decoder_layers=12,
+    activation="gelu",
+    scale_embedding=False,
+    dropout=0.1,
+    attention_dropout=0.1,
+    activation_dropout=0.1,
+    pad_id=1,
+    eos_id=2,
+    start_id=2,
+)
 PEGASUS = replace(BART, family="pegasus", vocab_size=96103, encoder_layers=16, decoder_layers=16)
 PEGASUS = replace(PEGASUS, activation="relu", scale_embedding=True, pad_id=0, eos_id=1, start_id=0)
 RANDOM = {"random-bart-large": BART, "random-pegasus-large": PEGASUS}
+
+
+def shrunk(config: Config) -> Config:
+    """Small enough to show on a CPU that a check for GPUs works."""
+    config = replace(config, vocab_size=500, width=16, heads=1, ff_width=32)
+    return replace(config, encoder_layers=1, decoder_layers=1)
 
 
 class HashedWords(Tokenizer):
@@ -29,7 +52,9 @@ class HashedWords(Tokenizer):
 
     def __init__(self, config: Config) -> None:
         self.bos = [0] if config.family == "bart" else []
-        self.pad_id, self.eos_id, self.size = config.pad_id, config.eos_id, config.vocab_size
+        self.pad_id = config.pad_id
+        self.eos_id = config.eos_id
+        self.size = config.vocab_size
 
     def encode(self, text: str) -> list[int]:
         words = re.findall(r"\w{1,10}|\S", text)
@@ -46,7 +71,7 @@ def random_model(config: Config) -> rteafor.Summarizer:
 def test_pairs(dataset: str) -> list[Pair]:
     """The copy under RTEAFOR_DATA comes before the Hub's."""
     copy = Path(os.environ.get("RTEAFOR_DATA", ""), dataset)
-    rows = corpus.load(str(copy) if copy.is_dir() else dataset, Columns(), ["test"])["test"]
+    rows = corpus.load_splits(str(copy) if copy.is_dir() else dataset, Columns(), ["test"])["test"]
     return as_pairs([(row.document, row.summary) for row in rows])
 
 

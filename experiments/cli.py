@@ -13,16 +13,19 @@ from rteafor.app.machine.processes import WORLD_SIZE
 from rteafor.app.options import NAMES, RUNTIME_SETTINGS, Flags, options_of, spelled
 from rteafor.app.runs.ablations import Variant
 from rteafor.app.runs.folder import folder_for
-from rteafor.app.runs.training import Plan
+from rteafor.app.runs.plan import make_plan
 from rteafor.support.atomic import staged, write_files
 from rteafor.support.messages import UserError, flag, one_line
-from rteafor.support.settings import SEARCH, number, pick
+from rteafor.support.settings import SEARCH, names, number, omit, pick
 
 from . import lab, measures, plots, report, sweeps
 from .recipes import RECIPES, Experiment
+from .results import FORMAT_VERSION, Comparison, Results
+from .seeds import Study
 
 CURVES = "draw the NLL, the KL and the validation loss of runs"
-SWEPT = {*vars(Recipe()), *SEARCH, *vars(Variant())} - {"seed"}  # that is what --seeds is for
+RUN_FLAGS = [name for name in NAMES["train"] if name != "out"]
+SWEPT = {*names(Recipe), *SEARCH, *names(Variant)} - {"seed"}  # that is what --seeds is for
 
 
 def parse(words: list[str]) -> Flags:
@@ -43,99 +46,161 @@ def parse(words: list[str]) -> Flags:
     about = "for compare, a method or a row to subtract (default: teacher forcing, else the first)"
     add("--baseline", action="append", default=[], help=f"{about}. It may be repeated")
     add("--out", type=path, help="the folder for the numbers and plots (default: under runs/)")
-    parser.add_settings([name for name in NAMES["train"] if name != "out"], several=SWEPT)
+    parser.add_settings(RUN_FLAGS, several=SWEPT)
     return parser.typed(words)
 
 
-def settled(typed: Flags) -> tuple[Experiment, Flags]:
-    """The recipe with its rows, and the flags that all its runs share."""
-    recipe, flags = RECIPES[typed["recipe"]], pick(set(NAMES["train"]) - {"out"}, typed)
-    lists = {name: flags.pop(name) for name in list(flags) if isinstance(flags[name], list)}
-    swept = {name: values for name, values in lists.items() if len(values) > 1 or name == "method"}
-    flags |= {name: values[0] for name, values in lists.items() if name not in swept}
-    flags = {"dataset": "demo"} | flags if typed["demo"] else flags
-    if typed["demo"] and flags["dataset"] != "demo":
-        raise UserError("--demo brings its own data. Leave out either --demo or --dataset.")
-    if typed["recipe"] == "compare":
-        rows = sweeps.rows(swept, typed["baseline"])
-        recipe = replace(recipe, rows=rows, pairs=sweeps.pairs(rows, typed["baseline"]))
-    elif name := next(iter(swept), typed["baseline"] and "baseline"):
-        raise UserError(f"This recipe has its own rows. Vary {flag(name)} with compare.")
-    if (on_demo := flags.get("dataset") == "demo") and typed["recipe"] == "table1":
-        rows = sweeps.rows({"method": list(sweeps.LABELS)}, [])  # its own rows name real data
-        recipe = replace(recipe, rows=rows, pairs=sweeps.pairs(rows, []))
-    if clash := flags.keys() & {*recipe.fixed}.union(*recipe.rows.values()):
-        raise UserError(f"This recipe sets {flag(min(clash))} itself. Leave that flag out.")
+# ---- From what was typed to the runs. ------------------------------------------------------------
 
+
+def split_flags(typed: Flags) -> tuple[Flags, Flags]:
+    """The flags that all runs share, and those that are swept, with their lists of values."""
+    flags = pick(RUN_FLAGS, typed)
+    lists = {name: value for name, value in flags.items() if isinstance(value, list)}
+    shared = omit(lists, flags)
+    swept = {}
+    for name, values in lists.items():
+        if len(values) > 1 or name == "method":
+            swept[name] = values
+        else:
+            shared[name] = values[0]
+
+    if typed["demo"]:
+        shared = {"dataset": "demo"} | shared
+        if shared["dataset"] != "demo":
+            raise UserError("--demo brings its own data. Leave out either --demo or --dataset.")
+    return shared, swept
+
+
+def with_rows(typed: Flags, shared: Flags, swept: Flags) -> Experiment:
+    """The recipe. Those of compare, and of table1 on the demo, get their rows here."""
+    recipe = RECIPES[typed["recipe"]]
+    baselines = typed["baseline"]
+    if typed["recipe"] != "compare":
+        if swept or baselines:
+            name = next(iter(swept), "baseline")
+            raise UserError(f"This recipe has its own rows. Vary {flag(name)} with compare.")
+        if typed["recipe"] != "table1" or shared.get("dataset") != "demo":
+            return recipe
+        swept = {"method": list(sweeps.LABELS)}  # table1's own rows name real data
+    rows = sweeps.rows(swept, baselines)
+    return replace(recipe, rows=rows, comparisons=sweeps.comparisons(rows, baselines))
+
+
+def check_flags(typed: Flags, recipe: Experiment, shared: Flags) -> None:
+    own = set(recipe.fixed).union(*recipe.rows.values())
+    if clash := own.intersection(shared):
+        raise UserError(f"This recipe sets {flag(min(clash))} itself. Leave that flag out.")
     if recipe.seeds is None and typed["seeds"]:
         raise UserError("This recipe looks at one seed. Leave out --seeds; --seed chooses which.")
-    if typed["trained"] and recipe.seeds is not None:
+    if not typed["trained"]:
+        return
+    if recipe.seeds is not None:
         able = ", ".join(name for name, other in RECIPES.items() if other.seeds is None)
         raise UserError(f"This recipe trains its own models. --trained goes with {able}.")
-    unused = [x for x in flags if x == "model" or x not in NAMES["evaluate"]]
-    if typed["trained"] and (unused := unused + ["list"] * typed["list"]):
+    unused = [name for name in shared if name == "model" or name not in NAMES["evaluate"]]
+    if typed["list"]:
+        unused.append("list")
+    if unused:
         raise UserError(f"With --trained nothing is trained. Leave out {flag(unused[0])}.")
-    scale = {x: y for x, y in recipe.scale.items() if x != "epochs" or "steps" not in flags}
-    return recipe, flags if on_demo else scale | flags
+
+
+def at_scale(recipe: Experiment, shared: Flags) -> Flags:
+    """The typed flags over the recipe's own, which the demo does without."""
+    if shared.get("dataset") == "demo":
+        return shared
+    scale = omit(["epochs"], recipe.scale) if "steps" in shared else recipe.scale
+    return scale | shared
 
 
 def plan(recipe: Experiment, common: Flags, seeds: int) -> dict[str, list[Flags]]:
     """For each row, the flags of each seed's run."""
-    planned, first = {}, common.get("seed", 0)
+    first_seed = common.get("seed", 0)
+    planned = {}
     for label, row in recipe.rows.items():
-        if "dataset" not in (flags := common | row):
+        flags = common | row
+        if "dataset" not in flags:
             raise UserError("This recipe needs data. Name a --dataset, or try it with --demo.")
-        for name in sweeps.unread(flags.get("method", "rteafor")):
-            flags.pop(name, None)  # so that, say, another --alpha finds the baseline's old runs
-        planned[label] = [flags | {"seed": first + offset} for offset in range(seeds)]
+        # With these left out, another --alpha, say, finds the baseline's earlier runs.
+        flags = omit(sweeps.unused_settings(flags.get("method", "rteafor")), flags)
+        planned[label] = [flags | {"seed": first_seed + offset} for offset in range(seeds)]
     return planned
 
 
+# ---- From the runs to their results. -------------------------------------------------------------
+
+
 def title(common: Flags, trained: list[str]) -> str:
-    if (dataset := common.get("dataset", "the paper's data")) == "demo":
+    dataset = common.get("dataset", "the paper's data")
+    if dataset == "demo":
         return "The demo: synthetic text, which says nothing about real summaries"
-    model = "" if trained or "dataset" not in common else options_of(common)[0].model
-    return one_line(" on ".join(Path(name).name for name in (model, dataset) if name))
+    if trained or "dataset" not in common:
+        return one_line(Path(dataset).name)
+    options, _ = options_of(common)
+    return one_line(f"{Path(options.model).name} on {Path(dataset).name}")
+
+
+def comparisons_of(recipe: Experiment, labels: list[str]) -> list[Comparison]:
+    """Where a recipe of one seed has no baselines, each model is compared with the first."""
+    comparisons = [(row, baseline) for row, baseline in recipe.comparisons if row in labels]
+    if comparisons or recipe.seeds is not None:
+        return comparisons
+    return [(label, labels[0]) for label in labels[1:]]
+
+
+def results_of(name: str, recipe: Experiment, runs: dict[str, list[lab.Measured]]) -> Results:
+    comparisons = comparisons_of(recipe, list(runs))
+    numbers = {label: [run.numbers for run in row] for label, row in runs.items()}
+    made = [run for row in numbers.values() for run in row if "command" in run]
+    return {
+        "format_version": FORMAT_VERSION,
+        "recipe": name,
+        "published": pick(runs, recipe.published),
+        "pictured": list(recipe.pictured),
+        **Study(numbers, comparisons).results(recipe.measures),
+        "samples": lab.samples(runs, comparisons[0]) if name == "compare" else [],
+        "commands": [run["command"] for run in made],
+        "resumed": [run["command"] for run in made if len(run["code"]) > 1],
+    }
 
 
 def experiment(typed: Flags) -> None:
-    name, trained, (recipe, common) = typed["recipe"], typed["trained"], settled(typed)
-    seeds = recipe.seeds or 1 if typed["seeds"] is None else number("seeds", typed["seeds"], 1, 100)
-    key = [
-        sorted(x for x in common.items() if x[0] not in RUNTIME_SETTINGS),
-        seeds,
-        trained,
-        recipe.pairs,
-    ]
+    name, trained = typed["recipe"], typed["trained"]
+    shared, swept = split_flags(typed)
+    recipe = with_rows(typed, shared, swept)
+    check_flags(typed, recipe, shared)
+    common = at_scale(recipe, shared)
+    seeds = recipe.seeds or 1
+    if typed["seeds"] is not None:
+        seeds = number("seeds", typed["seeds"], int, low=1, high=100)
+    key = [sorted(omit(RUNTIME_SETTINGS, common).items()), seeds, trained, recipe.comparisons]
     folder = Path(typed["out"] or folder_for(name, "results", key)).expanduser()
     if typed["redraw"]:
-        return report.show(name, folder)
+        report.show(name, folder)
+        return
+
     planned = {} if trained else plan(recipe, common, seeds)
     if typed["list"]:
-        return print(*(lab.command_line(run) for row in planned.values() for run in row), sep="\n")
+        print("\n".join(lab.command_line(run) for row in planned.values() for run in row))
+        return
     if WORLD_SIZE > 1:
         raise UserError("A recipe is one process. Give torchrun the commands that --list prints.")
     for row in planned.values():  # so that a wrong setting is found before any training
-        Plan(row[0])
-    report.check_writable(name, folder)
+        make_plan(row[0])
+    earlier = report.check_writable(name, folder)
 
+    # A folder under runs/ is named by its command, and follows that command's data and models.
+    laboratory = lab.Lab(folder, recipe.measures, earlier if typed["out"] else None)
     if trained:
-        own = pick(["split"], next(iter(recipe.rows.values())))
-        runs = lab.given(trained, common | own, recipe.measures)
+        first_row = next(iter(recipe.rows.values()))
+        runs = laboratory.measure_given(trained, common | pick(["split"], first_row))
     else:
-        runs = lab.trained(planned, recipe.measures, folder / "kept")
-    first, *others = runs  # where a recipe has no baselines, each model is compared with the first
-    pairs = [pair for pair in recipe.pairs if pair[0] in runs]
-    pairs = pairs or [(label, first) for label in others if recipe.seeds is None]
-    numbers = {"format_version": lab.FORMAT_VERSION, "recipe": name}
-    numbers |= {"title": title(common, trained), "flags": shlex.join(spelled(common))}
-    numbers |= {"published": pick(runs, recipe.published), "pictured": recipe.pictured}
-    numbers |= measures.joined(runs, recipe.measures, pairs)
-    numbers["samples"] = lab.samples(runs, pairs[0]) if name == "compare" else []
-    made = [run for row in runs.values() for run in row if "command" in run]
-    numbers["commands"] = [run["command"] for run in made]
-    numbers["resumed"] = [run["command"] for run in made if len(run["code"]) > 1]
-    write_files(folder, {"results.json": json.dumps(numbers, indent=1).encode() + b"\n"})
+        runs = laboratory.train(planned)
+    results = results_of(name, recipe, runs)
+    results["title"] = title(common, trained)
+    results["flags"] = shlex.join(spelled(common))
+    results["inputs"] = laboratory.inputs
+    write_files(folder, {"results.json": json.dumps(results, indent=1).encode() + b"\n"})
     report.show(name, folder)
 
 
@@ -144,14 +209,17 @@ def draw_curves(words: list[str]) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, finished or not")
     parser.add_argument("--out", help="the folder for curves.png (default: one under runs/)")
     typed = parser.typed(words)
-    found = {one_line(run): measures.curves(Path(run).expanduser()) for run in typed["runs"]}
+    curves = {one_line(run): measures.curves(Path(run).expanduser()) for run in typed["runs"]}
     folder = Path(typed["out"] or folder_for("runs", "curves", typed["runs"])).expanduser()
     with staged(folder) as stage:
-        plots.save("curves", {"title": "", "curves": found}, stage)
+        plots.save("curves", Results(title="", curves=curves), stage)
     print(folder / "curves.png")
 
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     with as_command():
-        draw_curves(argv[1:]) if argv[:1] == ["curves"] else experiment(parse(argv))
+        if argv[:1] == ["curves"]:
+            draw_curves(argv[1:])
+        else:
+            experiment(parse(argv))

@@ -76,9 +76,8 @@ def after_a_wrong_word(models: Models, test: list[Pair], folder: Path) -> None:
     if find_spec("matplotlib"):
         curves = {name: recovery.curve(found[name]) for name in models}
         untouched = recovery.curve(list(recovery.trials(models[TEACHER], test, is_wrong=False)))
-        numbers = {"title": "", "recovery": curves, "untouched": untouched}
-        with staged(folder) as stage:
-            plots.save("recovery", numbers, stage)
+        with staged(folder) as stage, plots.drawing("recovery", stage) as figure:
+            plots.recovery(figure, curves, untouched)
         print(f"\nThe facts that are right, by distance from the word: {folder / 'recovery.png'}")
     print(f"Open this in a browser, and change a word yourself: {folder.resolve() / 'page.html'}")
 

@@ -1,4 +1,4 @@
-"""Makes a recipe's runs. Each is an ordinary command, so one that is finished is only read.
+"""Makes a recipe's runs. Each is an ordinary command, so one that is finished is only measured.
 
 A run's measurements live with the run. A copy, with no text, is kept in the recipe's folder: it can
 be committed, and a study that takes days goes on from it on any machine. Several processes may be
@@ -9,34 +9,59 @@ import gc
 import json
 import shlex
 import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from rteafor.app.console import note
-from rteafor.app.files.readers import Row
+from rteafor.app.files.rows import Row
 from rteafor.app.options import RUNTIME_SETTINGS, Flags, spelled
-from rteafor.app.runs import evaluating
+from rteafor.app.runs import evaluating, publishing
+from rteafor.app.runs.folder import FORMAT_VERSION as RUN_FORMAT
 from rteafor.app.runs.folder import InUse
 from rteafor.app.runs.training import Job
 from rteafor.app.scoring import comparison
 from rteafor.support.atomic import write_files
-from rteafor.support.leakage import digest
-from rteafor.support.messages import UserError, notice, read_versioned, reading
+from rteafor.support.hashing import digest
+from rteafor.support.messages import UserError, notice, reading
+from rteafor.support.settings import omit
+from rteafor.support.stored import read_versioned
 
 from . import measures
-from .measures import Numbers, Pair
+from .results import FORMAT_VERSION, Comparison, Results, RunNumbers
 
-FORMAT_VERSION = 1  # of a kept run, and of results.json
-
-
-def command_line(flags: Flags) -> str:
-    return f"python rteafor.py train {shlex.join(spelled(flags))}"
+ANOTHER_OUT = "Name another --out."
 
 
-def read(path: Path, remedy: str = "Delete it, and its run will be made again") -> Numbers:
-    with reading(path, remedy):
-        return read_versioned(path, FORMAT_VERSION)
+@dataclass
+class Measured:
+    """One run. It has texts only if the run itself is here, and not merely its kept numbers."""
+
+    numbers: RunNumbers
+    predictions: comparison.Rows = field(default_factory=list)
+    documents: dict[str, str] = field(default_factory=dict)  # by id
+
+
+def command_line(flags: Flags, command: str = "train") -> str:
+    return f"python rteafor.py {command} {shlex.join(spelled(flags))}"
+
+
+def run_name(flags: Flags, command: str = "train") -> str:
+    """Its command, without the flags that change no result."""
+    return command_line(omit(RUNTIME_SETTINGS, flags), command)
+
+
+def flags_in(name: str) -> frozenset[str]:
+    """So that their order does not matter. Release 0.1 did not name the default method."""
+    return frozenset(name.split(" --")) - {"method rteafor"}
+
+
+def read_kept(path: Path) -> RunNumbers:
+    with reading(path, "Delete it, and its run will be made again"):
+        return cast(RunNumbers, read_versioned(path, FORMAT_VERSION))
 
 
 def check_rows(rows: list[Row]) -> None:
@@ -45,66 +70,128 @@ def check_rows(rows: list[Row]) -> None:
         raise UserError(f"An experiment needs two unseen rows or more with a summary. {remedy}")
 
 
-def make(flags: Flags, kinds: list[str], kept: Path) -> Numbers:
-    """One run's measurements, and its "predictions" if the run itself is here."""
-    gc.collect()
-    torch.cuda.empty_cache()  # a run's budgets come from the memory that is free
-    note(f"\n{command_line(flags)}")
-    job = Job(flags)
-    check_rows(job.rows)
-    command = command_line({name: x for name, x in flags.items() if name not in RUNTIME_SETTINGS})
-    decoding = [job.search, job.options.split, job.options.limit, kinds, measures.VERSION]
-    name = job.identity.own_folder(job.options.dataset).name
-    path = kept / f"{name}-{digest([repr(decoding)])[:8]}.json"
-    if path.exists() and not (job.identity.folder(flags) / "metrics.json").exists():
-        return read(path)
-    if not path.exists() and any(read(x)["command"] == command for x in kept.glob("*.json")):
-        notice(f"Runs in {kept} were made by other code or data, so they are made again.")
+class Lab:
+    """Makes and measures runs for the results in one folder.
 
-    of = job.finish()
-    assert of  # there is one process
-    of.publish()
-    record = {"format_version": FORMAT_VERSION, "command": command, "code": of.run.record["code"]}
-    record |= {"measures": measures.VERSION, **measures.measured(of, kinds)}
-    write_files(kept, {path.name: json.dumps(record, separators=(",", ":")).encode() + b"\n"})
-    texts = {row.id: row.document[:4000] for row in of.scored}
-    return record | {"predictions": measures.predictions(of), "texts": texts}
+    The `earlier` results there may only grow: new ones must have all their runs, on the same data
+    and from the same model.
+    """
+
+    def __init__(self, folder: Path, kinds: list[str], earlier: Results | None) -> None:
+        self.folder = folder
+        self.kept = folder / "kept"
+        self.kinds = kinds  # of measures
+        self.earlier = earlier
+        self.inputs: dict[str, dict[str, str]] = {}  # the fingerprints of each run, by its name
+
+    def check_names(self, names: Iterable[str]) -> None:
+        if self.earlier is None:
+            return
+        planned = set(map(flags_in, names))
+        stored = self.earlier.get("inputs") or self.earlier.get("commands") or ["unknown models"]
+        for name in stored:
+            if flags_in(name) not in planned:
+                raise UserError(f"{self.folder} holds other results, of: {name}. {ANOTHER_OUT}")
+
+    def check_inputs(self, name: str, fingerprints: dict[str, str]) -> None:
+        self.inputs[name] = fingerprints
+        stored = self.earlier.get("inputs", {}) if self.earlier else {}
+        before = {flags_in(other): x for other, x in stored.items()}.get(flags_in(name), {})
+        if changed := [what for what in before if before[what] != fingerprints.get(what)]:
+            problem = f"{self.folder} holds other results: the {changed[0]} differed"
+            raise UserError(f"{problem}. {ANOTHER_OUT}")
+
+    def train(self, plan: dict[str, list[Flags]]) -> dict[str, list[Measured]]:
+        """Seed by seed, so that the runs which are done can be paired."""
+        self.check_names(run_name(flags) for row in plan.values() for flags in row)
+        seeds = range(len(next(iter(plan.values()))))
+        todo = [(label, seed) for seed in seeds for label in plan]
+        done = {}
+        while todo:
+            label, seed = todo.pop(0)
+            try:
+                done[label, seed] = self.make(plan[label][seed])
+            except InUse as error:
+                notice(f"{error} Until then, other runs go first.")
+                todo.append((label, seed))
+                time.sleep(30 / len(todo))
+        return {label: [done[label, seed] for seed in seeds] for label in plan}
+
+    def make(self, flags: Flags) -> Measured:
+        gc.collect()
+        torch.cuda.empty_cache()  # a run's sizes come from the memory that is free
+        note(f"\n{command_line(flags)}")
+        job = Job(flags)
+        name = run_name(flags)
+        check_rows(job.inputs.decoded)
+        self.check_inputs(name, job.identity_in(RUN_FORMAT).fingerprints)
+
+        path = self.kept_path(job)
+        if path.exists() and not (job.folder() / "metrics.json").exists():
+            return Measured(read_kept(path))
+        kept_names = [] if path.exists() else self.kept_names()
+        if name in kept_names:
+            notice(f"Runs in {self.kept} were made by other code or data, so they are made again.")
+
+        evaluation = job.finish()
+        assert evaluation  # there is only one process
+        if not publishing.publish_if_first(evaluation):
+            note(f"{evaluation.run.folder} is finished, so it is only measured.")
+        numbers = measures.measured(evaluation, self.kinds)
+        numbers["format_version"] = FORMAT_VERSION
+        numbers["command"] = name
+        numbers["code"] = evaluation.run.record["code"]
+        numbers["measures"] = measures.VERSION
+        compact = json.dumps(numbers, separators=(",", ":")) + "\n"
+        write_files(self.kept, {path.name: compact.encode()})
+        documents = {row.id: row.document[:4000] for row in evaluation.scored}
+        return Measured(numbers, measures.predictions(evaluation), documents)
+
+    def kept_path(self, job: Job) -> Path:
+        options = job.plan.options
+        run = job.identity_in(RUN_FORMAT).own_folder(options.dataset).name
+        decoding = [job.plan.search, options.split, options.limit, self.kinds, measures.VERSION]
+        return self.kept / f"{run}-{digest([repr(decoding)])[:8]}.json"
+
+    def kept_names(self) -> list[str]:
+        return [read_kept(path)["command"] for path in self.kept.glob("*.json")]
+
+    def measure_given(self, models: list[str], flags: Flags) -> dict[str, list[Measured]]:
+        """Models that were trained elsewhere, on the rows that none of them has learned."""
+        typed = {model: flags | {"model": model} for model in models}
+        names = {model: run_name(typed[model], "evaluate") for model in models}
+        self.check_names(names.values())
+        evaluations = {}
+        for model in models:
+            evaluation = evaluating.of_model(typed[model], as_in_training=True)
+            self.check_inputs(names[model], evaluation.run.fingerprints)
+            label = model
+            if unfinished := evaluation.unfinished:
+                label += f" (update {unfinished.weights_of_update} of {unfinished.planned_updates})"
+            evaluations[label] = evaluation
+
+        unseen = set.intersection(*(set(one.scored) for one in evaluations.values()))
+        for evaluation in evaluations.values():
+            evaluation.scored = [row for row in evaluation.scored if row in unseen]
+            check_rows(evaluation.scored)
+        measured = {label: measures.measured(x, self.kinds) for label, x in evaluations.items()}
+        return {label: [Measured(numbers)] for label, numbers in measured.items()}
 
 
-def trained(plan: dict[str, list[Flags]], kinds: list[str], kept: Path) -> dict[str, list[Numbers]]:
-    """Seed by seed, so that the runs which are done can be paired."""
-    todo = [(label, seed) for seed in range(len(next(iter(plan.values())))) for label in plan]
-    found = {}
-    while todo:
-        label, seed = run = todo.pop(0)
-        try:
-            found[run] = make(plan[label][seed], kinds, kept)
-        except InUse as error:
-            notice(f"{error} Until then, other runs go first.")
-            todo.append(run)
-            time.sleep(30 / len(todo))
-    return {label: [found[label, seed] for seed in range(len(plan[label]))] for label in plan}
-
-
-def given(models: list[str], flags: Flags, kinds: list[str]) -> dict[str, list[Numbers]]:
-    """Models that were trained elsewhere, on the rows that none of them has learned."""
-    found = {name: evaluating.of_model(flags | {"model": name}, True) for name in models}
-    unseen = set.intersection(*(set(of.scored) for of in found.values()))
-    for of in found.values():
-        of.scored = [row for row in of.scored if row in unseen]
-        check_rows(of.scored)
-    return {name: [measures.measured(of, kinds)] for name, of in found.items()}
-
-
-def samples(runs: dict[str, list[Numbers]], pair: Pair) -> list[dict[str, str]]:
+def samples(runs: dict[str, list[Measured]], labels: Comparison) -> list[dict[str, str]]:
     """The rows, under any seed, where two systems differ most."""
-    if not all("predictions" in run for label in pair for run in runs[label]):
+    if not all(run.predictions for label in labels for run in runs[label]):
         return []
-    rows, texts = [comparison.Rows(), []], {}
-    for side, label in enumerate(pair):
+    systems = []
+    documents = {}
+    for label in labels:
+        rows = []
         for run in runs[label]:
-            for row in run["predictions"]:
-                id = f"{row.id}, with seed {run['scores']['facts']['seed']}"
-                rows[side].append(row._replace(id=id))
-                texts[id] = run["texts"][row.id]
-    return list(comparison.farthest_apart(pair, rows, list(map(comparison.by_row, rows)), texts))
+            seed = run.numbers["scores"]["facts"]["seed"]
+            for row in run.predictions:
+                id = f"{row.id}, with seed {seed}"
+                rows.append(row._replace(id=id))
+                documents[id] = run.documents[row.id]
+        systems.append(comparison.System(label, rows, comparison.by_row(rows)))
+    ours, theirs = systems
+    return list(comparison.farthest_apart(ours, theirs, documents))

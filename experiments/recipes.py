@@ -8,7 +8,7 @@ from rteafor.app.options import Flags
 from rteafor.app.scoring.paper import TABLE_1
 
 from . import webnlg
-from .measures import Pair
+from .results import Comparison
 
 TEACHER, RTEAFOR, MASKING, RDROP = "teacher forcing", "R-TeaFor", "masking alone", "R-Drop"
 STRONG = "R-TeaFor, alpha 1"
@@ -39,7 +39,7 @@ class Experiment:
     plots: Sequence[str] = ()  # functions of plots.py
     seeds: int | None = 1  # how many each row is trained with; None where only one makes sense
     fixed: Sequence[str] = ()  # settings that it relies on, beside those in `rows`
-    pairs: Sequence[Pair] = ()  # the differences to report
+    comparisons: Sequence[Comparison] = ()  # the differences to report
     deciding: str = "rouge1"  # the score by which they get a verdict
     pictured: Sequence[str] = ()  # the rows that are drawn as lines, if not all
     published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
@@ -59,13 +59,13 @@ FIGURE_3 = Experiment(
     seeds=None,
 )
 HEADLINES = Experiment(
-    "does R-TeaFor help a model from nothing, and which half of it does?",
+    "does R-TeaFor help a model from scratch, and which half of it does?",
     {"dataset": "headlines"},
     HALVES | RIVALS,
     ALL,
     ["differences", "figure3", "figure4", "curves"],
     seeds=5,
-    pairs=[(RTEAFOR, TEACHER), (RTEAFOR, MASKING), (MASKING, TEACHER), (STRONG, TEACHER)]
+    comparisons=[(RTEAFOR, TEACHER), (RTEAFOR, MASKING), (MASKING, TEACHER), (STRONG, TEACHER)]
     + [(STRONG, MASKING), *((row, TEACHER) for row in RIVALS)],
     pictured=list(METHOD),
 )
@@ -93,7 +93,7 @@ WEBNLG = Experiment(
     ["scores", "curves", "facts", "widths"],
     ["gain", "curves"],
     seeds=5,
-    pairs=[(after(RTEAFOR, n), after(TEACHER, n)) for n in EPOCHS]
+    comparisons=[(after(RTEAFOR, n), after(TEACHER, n)) for n in EPOCHS]
     + [(after(RTEAFOR), after(x)) for x in (MASKING, RDROP)]
     + [(after(x), after(TEACHER)) for x in (MASKING, RDROP)],
     deciding="rouge2",
@@ -112,7 +112,7 @@ RECIPES = {
         "BART and PEGASUS on CNN/DailyMail and XSum",
         {},
         {x: {"dataset": a, "model": b, "method": c} for x, (a, b, c) in IN_TABLE_1.items()},
-        pairs=list(zip(list(IN_TABLE_1)[1::2], list(IN_TABLE_1)[::2], strict=True)),
+        comparisons=list(zip(list(IN_TABLE_1)[1::2], list(IN_TABLE_1)[::2], strict=True)),
         published={label: TABLE_1[row] for label, row in IN_TABLE_1.items()},
     ),
     "table2": Experiment(
@@ -120,7 +120,7 @@ RECIPES = {
         ABLATION,
         {x: METHOD[x] for x in (TEACHER, "pairwise")}
         | {x: {"augment": x.partition("-")[0]} for x in ("model-generated", "random", "mask")},
-        pairs=[(row, TEACHER) for row in ("pairwise", "model-generated", "random", "mask")],
+        comparisons=[(row, TEACHER) for row in ("pairwise", "model-generated", "random", "mask")],
         published={
             TEACHER: (41.37, 18.20, 33.13),
             "pairwise": (41.44, 18.25, 33.28),

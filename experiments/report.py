@@ -1,176 +1,218 @@
 """From a recipe's saved numbers, and from them alone, to its report."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from shlex import join
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 
 from rteafor.app.console import side_by_side
 from rteafor.app.options import spelled
-from rteafor.app.scoring.comparison import verdict
-from rteafor.app.scoring.tables import NAMES, cells, labelled
+from rteafor.app.scoring.comparison import Interval, verdict
+from rteafor.app.scoring.tables import NAMES, cells
 from rteafor.support.atomic import contents, staged
 from rteafor.support.messages import UserError, aligned, one_line, reading
+from rteafor.support.stored import read_versioned
 
-from . import lab, plots
-from .measures import MOST_FACTS, Numbers
+from . import plots
 from .prefixes import LABELS, SIMILARITIES
 from .recipes import RECIPES
+from .results import FORMAT_VERSION, Compared, Results, Scores
+from .seeds import MOST_FACTS
 
 
 def span(low: float | None, high: float | None) -> str:
     return "too few" if low is None else f"{low:+.2f} to {high:+.2f}"
 
 
-def with_span(found: Numbers) -> str:
-    return f"{found['difference']:+.2f} ({span(found['low'], found['high'])})"
+def with_span(interval: Interval) -> str:
+    return f"{interval['difference']:+.2f} ({span(interval['low'], interval['high'])})"
 
 
-def rouge(numbers: Numbers) -> str:
-    published = numbers["published"]
-    table = [["", "seeds", *NAMES.values(), "validation loss", "words", "minutes"]]
-    table[0].append("the paper, on its data" if published else "")
-    for label, row in numbers["rows"].items():
-        facts = "validation_loss", "words", "seconds"
-        loss, words, seconds = (fmean(run[name] for run in row["runs"]) for name in facts)
+def rouge(results: Results) -> str:
+    published = results["published"]
+    last_column = "the paper, on its data" if published else ""
+    table = [["", "seeds", *NAMES.values(), "validation loss", "words", "minutes", last_column]]
+    for label, row in results["rows"].items():
+        runs = row["runs"]
+        loss = fmean(run["validation_loss"] for run in runs)
+        words = fmean(run["words"] for run in runs)
+        minutes = fmean(run["seconds"] for run in runs) / 60
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
-        figures = *cells(row["mean"]), f"{loss:.4f}", f"{words:.1f}", f"{seconds / 60:.1f}", paper
-        table.append([label, str(len(row["runs"])), *figures])
-        for best in list(labelled(label, row["mean"]).values())[1:]:
+        figures = [f"{loss:.4f}", f"{words:.1f}", f"{minutes:.1f}", paper]
+        table.append([label, str(len(runs)), *cells(row["mean"]), *figures])
+        if "best_rouge1" in row["mean"]:
+            best = {name: row["mean"][f"best_{name}"] for name in NAMES}
             table.append(["  best reference", "", *cells(best), "", "", "", ""])
-    return f"{aligned(table)}\n\n{machines(numbers)}".rstrip()
+    return f"{aligned(table)}\n\n{machines(results)}".rstrip()
 
 
-def machines(numbers: Numbers) -> str:
+def machines(results: Results) -> str:
     """A study may go on from one machine to another, and then its minutes do not compare."""
-    seeds = dict[str, dict[str, list[str]]]()
-    for label, row in numbers["rows"].items():
+    seeds: dict[str, dict[str, list[str]]] = {}  # by machine, and then by row
+    for label, row in results["rows"].items():
         for run in row["runs"]:
             machine = f"{run['hardware']}, {run.get('precision')}"
             seeds.setdefault(machine, {}).setdefault(label, []).append(str(run["seed"]))
+    if len(seeds) == 1:
+        return ""
     lines = ["These runs differ in hardware or precision, so their minutes do not compare."]
     for machine, rows in seeds.items():
-        lines += [f"  {machine}:", *(f"    {x}, seeds {' '.join(rows[x])}" for x in rows)]
-    return "\n".join(lines) if len(seeds) > 1 else ""
+        lines.append(f"  {machine}:")
+        lines += [f"    {label}, seeds {' '.join(numbers)}" for label, numbers in rows.items()]
+    return "\n".join(lines)
 
 
-def differences(numbers: Numbers) -> str:
-    table, verdicts = [["differences, with 95% intervals", *NAMES.values()]], []
-    for entry in numbers["differences"].values():
-        names, found = [entry["row"], entry["baseline"]], entry["intervals"]
-        table.append([" minus ".join(names), *map(with_span, found.values())])
-        if entry["seeds"] == 1:  # then it is two models that are compared, and not two methods
-            names = [f"this run of {name}" for name in names]
-        verdicts.append(verdict(found, names[0], names[1], RECIPES[numbers["recipe"]].deciding))
-    if entry["seeds"] == 1:
+def differences(results: Results) -> str:
+    deciding = RECIPES[results["recipe"]].deciding
+    entries = list(results["differences"].values())
+    has_one_seed = entries[0]["seeds"] == 1
+    table = [["differences, with 95% intervals", *NAMES.values()]]
+    verdicts = []
+    for entry in entries:
+        ours, theirs = entry["row"], entry["baseline"]
+        table.append([f"{ours} minus {theirs}", *map(with_span, entry["intervals"].values())])
+        if has_one_seed:  # then it is two models that are compared, and not two methods
+            ours = f"this run of {ours}"
+            theirs = f"this run of {theirs}"
+        verdicts.append(verdict(entry["intervals"], ours, theirs, deciding))
+    if has_one_seed:
         verdicts.append("With one seed, an interval leaves out how much another seed would differ.")
     return "\n".join([aligned(table), "", *verdicts])
 
 
-def beams(numbers: Numbers, kind: str) -> str:
-    rows = [
-        [label, size, *cells(found)]
-        for label, sizes in numbers[kind].items()
-        for size, found in sizes.items()
-    ]
-    return aligned([["", "beam", *NAMES.values()], *rows])
+def resumed(results: Results) -> str:
+    return "\n  ".join(["Other code began these runs:", *results["resumed"]])
 
 
-def lengths(numbers: Numbers) -> str:
-    parts = []
-    for label, tried in numbers["lengths"].items():
-        rows = [[join(spelled(t["flags"])), *cells(t["scores"]), f"{t['mean']:.2f}"] for t in tried]
-        table = aligned([[label, *NAMES.values(), "mean of 1, 2, Lsum"], *rows])
-        parts.append(f"{table}\nBest on the validation split: {rows[0][0]}")
-    return "\n\n".join(parts)
+def samples(results: Results) -> str:
+    return "\n\n".join(map(side_by_side, results["samples"]))
 
 
-def with_differences(table: list[list[str]], rows: Numbers, means: Numbers) -> str:
-    """Under its header, each row's means, and their difference from each of its baselines."""
-    for label, row in rows.items():
-        table.append([label, *(f"{mean:.2f}" for mean in means[label])])
-        for other, bounds in row["against"].items():
-            gaps = np.subtract(means[label], means[other])
-            table.append([f"  minus {other}", *(f"{gap:+.2f}" for gap in gaps)])
-            table.append(["  95% interval", *(span(*x) for x in bounds[: len(gaps)])])
+def by_beam(rows: dict[str, dict[str, Scores]]) -> str:
+    table = [["", "beam", *NAMES.values()]]
+    for label, sizes in rows.items():
+        table += [[label, size, *cells(scores)] for size, scores in sizes.items()]
     return aligned(table)
 
 
-def exposure(numbers: Numbers) -> str:
-    header = [["", *["% right,"] * 2, *["100 × cosine,"] * 2]]
-    header.append(["", "true prefix", "own prefix", *SIMILARITIES])
-    means = {label: row["means"][:4] for label, row in numbers["exposure"].items()}
-    return with_differences(header, numbers["exposure"], means)
+def lengths(results: Results) -> str:
+    parts = []
+    for label, trials in results["lengths"].items():
+        table = [[label, *NAMES.values(), "mean of 1, 2, Lsum"]]
+        for trial in trials:
+            flags = join(spelled(trial["flags"]))
+            table.append([flags, *cells(trial["scores"]), f"{trial['mean']:.2f}"])
+        best = join(spelled(trials[0]["flags"]))
+        parts.append(f"{aligned(table)}\nBest on the validation split: {best}")
+    return "\n\n".join(parts)
 
 
-def damage(numbers: Numbers) -> str:
+def with_differences(
+    header: list[list[str]], rows: Mapping[str, Compared], means: Mapping[str, Sequence[float]]
+) -> str:
+    """Each row's means, and under them their difference from each of its baselines."""
+    table = list(header)
+    for label, row in rows.items():
+        table.append([label, *(f"{mean:.2f}" for mean in means[label])])
+        for baseline, bounds in row["against"].items():
+            gaps = np.subtract(means[label], means[baseline])
+            table.append([f"  minus {baseline}", *(f"{gap:+.2f}" for gap in gaps)])
+            table.append(["  95% interval", *(span(*pair) for pair in bounds[: len(gaps)])])
+    return aligned(table)
+
+
+def exposure(results: Results) -> str:
+    header = [
+        ["", "% right,", "% right,", "100 × cosine,", "100 × cosine,"],
+        ["", "true prefix", "own prefix", *SIMILARITIES],
+    ]
+    # Release 0.1 stored two more columns.
+    means = {label: row["means"][:4] for label, row in results["exposure"].items()}
+    return with_differences(header, results["exposure"], means)
+
+
+def damage(results: Results) -> str:
     header = [["% of next words right, after", *LABELS]]
-    means = {label: np.mean(row["seeds"], axis=0) for label, row in numbers["damage"].items()}
-    return with_differences(header, numbers["damage"], means)
+    means = {label: np.mean(row["seeds"], axis=0) for label, row in results["damage"].items()}
+    return with_differences(header, results["damage"], means)
 
 
-def facts(numbers: Numbers) -> str:
-    score, entries = RECIPES[numbers["recipe"]].deciding, list(numbers["differences"].values())
-    counts = [n + " or more" * (int(n) == MOST_FACTS) for n in entries[0]["by_facts"]]
+def facts(results: Results) -> str:
+    score = RECIPES[results["recipe"]].deciding
+    entries = list(results["differences"].values())
+    counts = [f"{n} or more" if int(n) == MOST_FACTS else n for n in entries[0]["by_facts"]]
     gains = [[f"{NAMES[score]}, by the number of facts", *counts]]
-    for x in entries:
-        gaps = [with_span(found[score]) for found in x["by_facts"].values()]
-        gains.append([f"{x['row']} minus {x['baseline']}", *gaps])
-    rows = numbers["facts"]
-    usual = next(iter(rows.values()))["references"]
-    names = [["", "% of names left out"], ["the references", f"{usual:.2f}"]]
+    for entry in entries:
+        spans = [with_span(intervals[score]) for intervals in entry["by_facts"].values()]
+        gains.append([f"{entry['row']} minus {entry['baseline']}", *spans])
+
+    rows = results["facts"]
+    of_references = next(iter(rows.values()))["references"]
+    header = [["", "% of names left out"], ["the references", f"{of_references:.2f}"]]
     means = {label: row["means"] for label, row in rows.items()}
-    return f"{aligned(gains)}\n\n{with_differences(names, rows, means)}"
+    return f"{aligned(gains)}\n\n{with_differences(header, rows, means)}"
 
 
-# In the order of the report. Each is shown if its measure was taken.
-TABLES: dict[str, Callable[[Numbers], str]] = {
+# In the order of the report. Each is shown if the results have its key.
+TABLES: dict[str, Callable[[Results], str]] = {
     "rows": rouge,
     "differences": differences,
-    "resumed": lambda x: "\n  ".join(["Other code began these runs:", *x["resumed"]]),
-    "samples": lambda x: "\n\n".join(map(side_by_side, x["samples"])),
+    "resumed": resumed,
+    "samples": samples,
     "exposure": exposure,
     "damage": damage,
     "facts": facts,
-    "beams": partial(beams, kind="beams"),
-    "widths": partial(beams, kind="widths"),
+    "beams": lambda results: by_beam(results["beams"]),
+    "widths": lambda results: by_beam(results["widths"]),
     "lengths": lengths,
 }
 
 
-def read(name: str, folder: Path) -> Numbers:
-    if "results.json" not in contents(folder):
-        raise UserError(f"There is no {folder / 'results.json'}. Run the recipe without --redraw.")
-    numbers = lab.read(folder / "results.json", "Move it away, or name another --out")
-    if (other := numbers.get("recipe")) != name:
-        raise UserError(f"{folder} holds the results of {other}. Name another --out.")
-    return numbers
+def read(name: str, folder: Path) -> Results:
+    path = folder / "results.json"
+    if path.name not in contents(folder):
+        remedy = "Name their folder with --out, or run the recipe without --redraw."
+        raise UserError(f"There are no results in {folder}. {remedy}")
+    with reading(path, "Move it away, or name another --out"):
+        results = read_versioned(path, FORMAT_VERSION)
+        # The first release had one baseline a row, and no intervals but ROUGE's.
+        for label, entry in results.get("differences", {}).items():
+            entry.setdefault("row", label)
+        for row in results.get("exposure", {}).values():
+            row.setdefault("against", {})
+    if results.get("recipe") != name:
+        problem = f"{folder} holds the results of {results.get('recipe')}"
+        raise UserError(f"{problem}. Name another --out.")
+    return cast(Results, results)
 
 
-def check_writable(name: str, folder: Path) -> None:
-    """Before the runs, not after them. Only this recipe's own files may be replaced."""
+def check_writable(name: str, folder: Path) -> Results | None:
+    """Before the runs, not after them. Returns the recipe's earlier results there, if any."""
     ours = {"report.txt", *(f"{x}.{kind}" for x in RECIPES[name].plots for kind in plots.KINDS)}
-    if "results.json" in (there := contents(folder)):
-        read(name, folder)
-    elif taken := ours & there:
-        raise UserError(f"{folder} has a {min(taken)} already. Name another --out.")
+    present = contents(folder)
+    earlier = read(name, folder) if "results.json" in present else None
+    if earlier is None and ours & present:
+        raise UserError(f"{folder} has a {min(ours & present)} already. Name another --out.")
     with staged(folder):
         if RECIPES[name].plots:
             plots.check_matplotlib()
+    return earlier
 
 
 def show(name: str, folder: Path) -> None:
-    numbers, recipe = read(name, folder), RECIPES[name]
+    results = read(name, folder)
+    recipe = RECIPES[name]
     remedy = "Run the recipe again, without --redraw"
     with reading(folder / "results.json", remedy), staged(folder) as stage:
-        lines = f"{name}: {recipe.about}", numbers["title"], one_line(numbers["flags"])
-        tables = [table(numbers) for key, table in TABLES.items() if numbers.get(key)]
-        report = "\n\n".join(["\n".join(filter(None, lines)), *tables])
+        heading = [f"{name}: {recipe.about}", results["title"], one_line(results["flags"])]
+        tables = [table(results) for key, table in TABLES.items() if results.get(key)]
+        report = "\n\n".join(["\n".join(filter(None, heading)), *tables])
         (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
         for plot in recipe.plots:
-            plots.save(plot, numbers, stage)
+            if plots.PLOTS[plot].needs in results:  # the first release took fewer measures
+                plots.save(plot, results, stage)
         files = ["results.json", *sorted(contents(stage))]
     print(f"{report}\n\nSaved in {folder}: {', '.join(files)}")

@@ -11,10 +11,12 @@ from itertools import product
 import rteafor
 from rteafor.app.options import Flags
 from rteafor.app.runs import ablations
-from rteafor.app.runs.code import method_of
+from rteafor.app.runs.code import method_named
+from rteafor.support import methods
 from rteafor.support.messages import UserError, flag
+from rteafor.support.settings import omit
 
-from .measures import Pair
+from .results import Comparison
 
 LABELS = {"teacher-forcing": "teacher forcing", "rteafor": "R-TeaFor"}
 RIVALS = {"pairwise", "augmentation", "scheduled-sampling"}  # rows only if they are asked for
@@ -24,42 +26,66 @@ def plain(label: str) -> str:
     return re.sub(r"[\s,=_-]+", "", label).casefold()
 
 
-def unread(method: str) -> list[str]:
-    _, function, _ = method_of(method)
-    return [*rteafor.unused_settings(function), *ablations.unread(function)]
+def unused_settings(method: str) -> list[str]:
+    function = method_named(method).function
+    of_recipe = methods.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
+    return of_recipe + ablations.unused_settings(function)
+
+
+def chosen_methods(sweeps: Flags, baselines: list[str]) -> list[str]:
+    """Those that were typed, or else the usual ones, after any that only --baseline names."""
+    learners_own = [name for name in rteafor.METHODS if name not in {*LABELS, *RIVALS}]
+    typed = sweeps.get("method", [*LABELS, *learners_own])
+    chosen = [name if ":" in name else method_named(name).name for name in typed]
+    named = [name for name in rteafor.METHODS if plain(name) in map(plain, baselines)]
+    if len(chosen) == 1 and sweeps.keys() == {"method"} and not named:
+        named = ["teacher-forcing"]  # one method alone needs something to be compared with
+    missing = [name for name in named if name not in chosen]
+    return list(dict.fromkeys(missing + chosen))
+
+
+def label_of(method: str, flags: Flags) -> str:
+    parts = [LABELS.get(method, method)]
+    for name, value in flags.items():
+        parts.append(f"{flag(name).removeprefix('--')} {str(value).removesuffix('.0')}")
+    return ", ".join(parts)
 
 
 def rows(sweeps: Flags, baselines: list[str]) -> dict[str, Flags]:
     """Each row's label and flags. A method has no rows for a setting that it never reads."""
-    usual = [*LABELS, *(name for name in rteafor.METHODS if name not in {*LABELS, *RIVALS})]
-    methods = [x if ":" in x else method_of(x)[0] for x in sweeps.get("method", usual)]
-    sweeps = {name: values for name, values in sweeps.items() if name != "method"}
-    named = [name for name in rteafor.METHODS if plain(name) in map(plain, baselines)]
-    if len(methods) == 1 and not sweeps and not named:
-        named = ["teacher-forcing"]
+    settings = omit(["method"], sweeps)
     found = {}
-    for method in dict.fromkeys([*(x for x in named if x not in methods), *methods]):
-        read = {name: values for name, values in sweeps.items() if name not in unread(method)}
+    for method in chosen_methods(sweeps, baselines):
+        read = omit(unused_settings(method), settings)
         for values in product(*read.values()):
             flags = dict(zip(read, values, strict=True))
-            words = [f"{flag(x)[2:]} {str(flags[x]).removesuffix('.0')}" for x in flags]
-            found[", ".join([LABELS.get(method, method), *words])] = {"method": method} | flags
-    if idle := [name for name in sweeps if not any(name in row for row in found.values())]:
+            found[label_of(method, flags)] = {"method": method} | flags
+    if idle := [name for name in settings if not any(name in row for row in found.values())]:
         raise UserError(f"None of these methods reads {flag(idle[0])}. Leave it out.")
     if len(found) < 2:
         raise UserError("That is one row. Name two methods, or two values of a flag.")
     return found
 
 
-def pairs(rows: dict[str, Flags], baselines: list[str]) -> list[Pair]:
+def comparisons(rows: dict[str, Flags], baselines: list[str]) -> list[Comparison]:
     """A baseline is a row, or a method. Of a method's rows, the one with like settings is taken."""
-    methods, found = [row["method"] for row in rows.values()], []
-    for name in baselines or ["teacher-forcing" if "teacher-forcing" in methods else methods[0]]:
-        own = [x for x in rows if plain(name) in (plain(x), plain(rows[x]["method"]))]
-        if not own:
-            raise UserError(f"--baseline {name} is no row. Choose from: {'; '.join(rows)}.")
-        own = own[:1] if len(own) == len(rows) else own
-        for label in [label for label in rows if label not in own]:
-            alike = {other: len(rows[other].items() & rows[label].items()) for other in own}
-            found.append((label, max(alike, key=alike.__getitem__)))
-    return [pair for place, pair in enumerate(found) if pair[::-1] not in found[:place]]
+    if not baselines:
+        row_methods = [row["method"] for row in rows.values()]
+        baselines = ["teacher-forcing" if "teacher-forcing" in row_methods else row_methods[0]]
+    found: list[Comparison] = []
+    for name in baselines:
+        candidates = rows_named(name, rows)
+        for label in omit(candidates, rows):
+            shared = [len(rows[other].items() & rows[label].items()) for other in candidates]
+            baseline = candidates[shared.index(max(shared))]
+            if (baseline, label) not in found:
+                found.append((label, baseline))
+    return found
+
+
+def rows_named(name: str, rows: dict[str, Flags]) -> list[str]:
+    labels = [x for x, row in rows.items() if plain(name) in (plain(x), plain(row["method"]))]
+    if not labels:
+        raise UserError(f"--baseline {name} is no row. Choose from: {'; '.join(rows)}.")
+    is_only_method = len(labels) == len(rows)  # then its first row is the others' baseline
+    return labels[:1] if is_only_method else labels

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
 from rteafor.support.atomic import write_files
-from rteafor.support.leakage import digest
+from rteafor.support.hashing import digest
 from rteafor.support.messages import UserError, reading
 from rteafor.support.scores import WORD
 
@@ -43,7 +43,7 @@ def rows(file: Path) -> Iterator[dict[str, str]]:
 
 
 def splits(clone: Path) -> dict[str, list[dict[str, str]]]:
-    """Shuffled, and of the categories that training has: a model from nothing knows no others."""
+    """Shuffled, and of the categories that training has: a model from scratch knows no others."""
     found = {}
     for split, name in FOLDERS.items():
         if not (files := sorted((folder := clone / "data/v1.6/en" / name).glob("*/*.xml"))):

@@ -1,4 +1,4 @@
-"""From a model's name to the folder of its files, which may first be downloaded."""
+"""From a model's name to the folder of its files, which may first be downloaded from the Hub."""
 
 import re
 from functools import partial
@@ -8,6 +8,8 @@ from .atomic import contents
 from .messages import BUGS, UserError, cause
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")  # owner/model
+SMALL_FILES = ["*.json", "merges.txt", "spiece.model", "trained_on.txt"]
+WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # the first kind that a model has
 ADAPTER = (
     "The model holds a LoRA adapter, which we do not apply. With PEFT, call merge_and_unload() and "
     "then save_pretrained() into a new folder."
@@ -17,13 +19,24 @@ ADAPTER = (
 def locate(name: str | Path, weights: bool = True) -> Path:
     """Without `weights`, only the config.json of a model on the Hub is fetched."""
     folder = Path(name).expanduser()
+    if folder.is_file():
+        raise UserError(
+            f"{name} is one file, but a model is a folder with its config and tokenizer too. Name "
+            "that folder. For a file from torch.save, load it into its model in Transformers, and "
+            "call save_pretrained() on the model and on its tokenizer."
+        )
     if "run.json" in contents(folder):  # a run of the command line
         folder /= "model"
+        if not contents(folder):
+            remedy = "A run saves one when it first validates, so let it train for longer."
+            raise UserError(f"The run {name} holds no model. {remedy}")
     elif not folder.exists():
         if not HUB_NAME.fullmatch(str(name)):
             raise UserError(f"There is no folder {name}. Name one, or a Hub model as owner/name.")
-        folder = downloaded(str(name), weights)
-    if "adapter_config.json" in (files := contents(folder)):
+        folder = download(str(name), weights)
+
+    files = contents(folder)
+    if "adapter_config.json" in files:
         raise UserError(ADAPTER)
     if "config.json" not in files:
         inside = sorted(str(file.parent) for file in folder.glob("*/config.json"))
@@ -32,18 +45,12 @@ def locate(name: str | Path, weights: bool = True) -> Path:
     return folder
 
 
-def downloaded(name: str, weights: bool) -> Path:
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+def download(name: str, weights: bool) -> Path:
+    from huggingface_hub import errors, hf_hub_download
 
     try:
         folder = Path(hf_hub_download(name, "config.json")).parent
-        download = partial(snapshot_download, name, revision=folder.name)  # the config's commit
-        small = ["*.json", "merges.txt", "spiece.model", "trained_on.txt"]
-        if weights:
-            folder = Path(download(allow_patterns=[*small, "model*.safetensors"]))
-        if weights and not any(folder.glob("model*.safetensors")):
-            folder = Path(download(allow_patterns=[*small, "pytorch_model*.bin"]))
-        return folder
+        return download_weights(name, commit=folder.name) if weights else folder
     except errors.RepositoryNotFoundError as error:
         remedy = "Check the spelling, or run `hf auth login` if it is private."
         raise UserError(f"{name} is no folder, and no model on the Hub. {remedy}") from error
@@ -52,9 +59,21 @@ def downloaded(name: str, weights: bool) -> Path:
     except Exception as error:  # the Hub's client passes on its HTTP library's errors
         raise UserError(
             f"{name} is not a folder here, and the Hugging Face Hub did not deliver it "
-            f"({cause(error.__cause__ or error)}). Check the name and the connection, or name a "
-            "folder that holds the model."
+            f"({cause(error.__cause__ or error)}). Check the name and the connection, and type "
+            "the command again. What has arrived is kept."
         ) from error
+
+
+def download_weights(name: str, commit: str) -> Path:
+    """Without a connection, the Hub's client returns whatever it has, and raises no error."""
+    from huggingface_hub import snapshot_download
+
+    fetch = partial(snapshot_download, name, revision=commit)
+    for pattern in WEIGHT_FILES:
+        folder = Path(fetch(allow_patterns=[*SMALL_FILES, pattern]))
+        if any(folder.glob(pattern)):
+            return folder
+    raise ConnectionError("no weights arrived")
 
 
 def check_fetched(file: Path) -> None:

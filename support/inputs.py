@@ -8,20 +8,45 @@ import numpy as np
 from torch import Tensor
 
 from ..data import Pair
-from .messages import UserError, notice
+from .messages import UserError, notice, one_line
 
 SURROGATE = re.compile("[\ud800-\udfff]")  # half of a character, which no tokenizer takes
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""  # a string, as Python or JSON prints one
+PRINTED_VALUE = re.compile(
+    rf"""
+      \[ [\s\[]*+ (?: {QUOTED} [\s,\[\]]*+ )++ (?<=\])      # ['Rain fell.', 'It rained.']
+    | \[+ \s* \{{ \s* {QUOTED} \s* : .* \}} \s* \]+         # [{{'summary_text': 'Rain fell.'}}]
+    | \{{ \s* {QUOTED} \s* : \s* {QUOTED} \s* \}}           # {{'summary_text': 'Rain fell.'}}
+    | \( {QUOTED} , (?: \s* {QUOTED} ,? )*+ \)              # ('Rain fell.', 'It rained.')
+    | b {QUOTED}                                            # b'Rain fell.'
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
-def as_text(cell: Any, name: str) -> str:
+def check_is_text(text: str, where: str) -> str:
+    """Every document, summary and prediction passes here, from a file or from a script.
+
+    A list that was printed into a cell would be learned and scored with its brackets and keys.
+    """
+    if PRINTED_VALUE.fullmatch(text.strip()):
+        raise UserError(
+            f"{where} holds {one_line(text, 60)}, which is a list or another value that was "
+            "printed as a string. Give the text that is in it, with its sentences joined."
+        )
+    return text
+
+
+def as_text(cell: object, name: str) -> str:
     if isinstance(cell, str):
-        return cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)
+        text = cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)
+        return check_is_text(text, f"`{name}`")
     if str(cell) in ("None", "nan", "<NA>"):  # a missing cell is an empty one
         return ""
     raise UserError(f"`{name}` holds {cell!r:.60}. Give strings.")
 
 
-def as_list(column: Any, name: str) -> list[Any]:
+def as_list(column: object, name: str) -> list[object]:
     """One text or a whole table would give its letters or its columns' names, so it is refused."""
     if isinstance(column, str | bytes) or not isinstance(column, Iterable):
         raise UserError(f"`{name}` must be a list. For one text, write [text].")
@@ -30,7 +55,7 @@ def as_list(column: Any, name: str) -> list[Any]:
     return list(column)
 
 
-def as_texts(column: Any, name: str) -> list[str]:
+def as_texts(column: object, name: str) -> list[str]:
     return [as_text(cell, name) for cell in as_list(column, name)]
 
 
@@ -57,10 +82,12 @@ def as_pairs(rows: Any, name: str = "pairs") -> list[Pair]:
 
 
 def check_logits(clean: Tensor, masked: Tensor, labels: Tensor) -> None:
-    if not clean.shape == masked.shape == (*labels.shape, clean.size(-1)):
+    V = clean.size(-1)
+    if not clean.shape == masked.shape == (*labels.shape, V):
         shapes = ", ".join(str(tuple(x.shape)) for x in (clean, masked, labels))
         raise UserError(f"The logits and labels are {shapes}. Give (B, T, V), (B, T, V), (B, T).")
-    if ((labels < 0) & (labels != -100) | (labels >= clean.size(-1))).any():
+    is_word = (labels >= 0) & (labels < V)
+    if not (is_word | (labels == -100)).all():
         raise UserError("Some labels are outside the vocabulary. Pad them with -100.")
     if clean.isneginf().any() or masked.isneginf().any():
         raise UserError("Some logits are -inf. Give them as they were before any word was banned.")

@@ -17,11 +17,13 @@ from ..model import ACTIVATIONS, Config, Transformer
 from .hf_search import search_from_hf
 from .hub import ADAPTER, check_fetched, locate
 from .leakage import TRAINED_ON
-from .messages import UserError, read_versioned, reading
+from .messages import UserError, notice, reading
 from .saving import FORMAT_VERSION, is_finite
 from .settings import choose, names
+from .stored import Json, read_json, read_versioned
 from .summarizer import Summarizer
 from .tokenizer import FILES, load_tokenizer
+from .unfinished import unfinished_run
 
 AGAIN = "Copy or download it again"
 
@@ -33,27 +35,34 @@ def load(name: str | Path) -> Summarizer:
     with torch.device("meta"):  # shapes without memory, since every weight is about to be replaced
         model = Transformer(config)
     with reading(f"A file of the model {name}", AGAIN):
-        for file in *weight_files(folder), *(folder / name for name in FILES):
+        for file in weight_files(folder) + [folder / name for name in FILES]:
             check_fetched(file)
-        weights = read_tensors(folder)
-        weights = weights if is_ours(folder) else weights_from_hf(weights, model)
-        check_weights(weights, model)
-        model.load_state_dict(weights, assign=True)
+        load_weights(folder, model)
         tokenizer = load_tokenizer(folder, config.family)
-        marks = (folder / TRAINED_ON).read_text().split() if (folder / TRAINED_ON).exists() else []
-        summarizer = Summarizer(model.eval(), tokenizer, *load_search(folder, config), set(marks))
+        search, unsupported = load_search(folder, config)
+        learned = load_learned(folder)
     if tokenizer.size > config.vocab_size:
         raise UserError(
             f"The model's tokenizer has {tokenizer.size} ids, and its embedding {config.vocab_size}"
             ". Copy in its own tokenizer, or call resize_token_embeddings in Transformers."
         )
-    return summarizer
+    if unfinished := unfinished_run(folder):
+        notice(str(unfinished))
+    return Summarizer(model.eval(), tokenizer, search, unsupported, learned)
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """A file's settings, less those that are null. A missing file has none."""
-    settings = dict(json.loads(path.read_bytes())) if path.exists() else {}
-    return {key: value for key, value in settings.items() if value is not None}
+def load_weights(folder: Path, model: Transformer) -> None:
+    weights = read_tensors(folder)
+    if not is_ours(folder):
+        weights = weights_from_hf(weights, model)
+    check_weights(weights, model)
+    model.load_state_dict(weights, assign=True)
+
+
+def load_learned(folder: Path) -> set[str]:
+    """The hashes of the rows that the model has learned, if it was trained here."""
+    path = folder / TRAINED_ON
+    return set(path.read_text().split()) if path.exists() else set()
 
 
 def is_ours(folder: Path) -> bool:
@@ -61,7 +70,8 @@ def is_ours(folder: Path) -> bool:
 
 
 def load_config(folder: Path) -> Config:
-    with reading(path := folder / "config.json", AGAIN):
+    path = folder / "config.json"
+    with reading(path, AGAIN):
         if is_ours(folder):
             stored = read_versioned(path, FORMAT_VERSION)
             del stored["format_version"]
@@ -81,42 +91,57 @@ def is_possible(name: str, value: Any, config: Config) -> bool:
         return 0 <= value < 1
     if name.endswith(("_id", "_bos", "_eos")):
         return type(value) is int and 0 <= value < config.vocab_size
+    if name == "heads":
+        return type(value) is int and value > 0 and config.width % value == 0
+    if name == "family":
+        return value in HF_DEFAULTS
     if Config.__annotations__[name] is int:
-        return type(value) is int and value > 0 and (name != "heads" or config.width % value == 0)
-    return name != "family" or value in HF_DEFAULTS
+        return type(value) is int and value > 0
+    return True
 
 
-def hf_config(folder: Path) -> dict[str, Any]:
-    hf, generation = (read_json(folder / f"{x}.json") for x in ("config", "generation_config"))
-    if (family := hf.get("model_type")) not in HF_DEFAULTS:
+def hf_config(folder: Path) -> Json:
+    hf = read_json(folder / "config.json")
+    family = hf.get("model_type")
+    if family not in HF_DEFAULTS:
         raise UserError(f"The model's architecture is {family}. Use a BART or a PEGASUS.")
     if any(hf[f"decoder_{x}"] != hf[f"encoder_{x}"] for x in ("attention_heads", "ffn_dim")):
         raise UserError("The model's decoder has other layers than its encoder. Use another model.")
-    # HF's search starts with the token that its own settings name. If that is null, with BOS.
+
+    # HF's search starts with the token that generation_config.json names, else with that file's
+    # BOS, else with the token that config.json names. If that one is null, it starts with BOS.
+    generation = read_json(folder / "generation_config.json")
+    with_nulls = json.loads((folder / "config.json").read_bytes())
     start = "decoder_start_token_id"
-    if json.loads((folder / "config.json").read_bytes()).get(start, 0) is None:
+    if start in generation:
+        hf[start] = generation[start]
+    elif "bos_token_id" in generation:
+        hf[start] = generation["bos_token_id"]
+    elif start in with_nulls and with_nulls[start] is None:
         hf[start] = hf.get("bos_token_id", 0)
-    named = [generation[key] for key in (start, "bos_token_id") if key in generation]
-    return hf | {start: named[0]} if named else hf
+    return hf
 
 
-def load_search(folder: Path, config: Config) -> tuple[Search, dict[str, Any]]:
+def load_search(folder: Path, config: Config) -> tuple[Search, Json]:
+    """The model's own search, and those of its settings that our search lacks."""
     if is_ours(folder):
         saved = json.loads((folder / "search.json").read_bytes())
         search = Search(**{name: saved[name] for name in names(Search)})
         unsupported = dict(saved.get("unsupported", {}))
     else:
-        files = "config", "generation_config", "tokenizer_config"
-        hf, generation, text = (read_json(folder / f"{name}.json") for name in files)
+        hf = read_json(folder / "config.json")
+        generation = read_json(folder / "generation_config.json")
         search, unsupported = search_from_hf(hf, generation, config)
-        longest = min(text.get("model_max_length", inf), config.max_positions)
-        search = replace(search, max_source_len=longest)
+        stated = read_json(folder / "tokenizer_config.json").get("model_max_length", inf)
+        search = replace(search, max_source_len=min(stated, config.max_positions))
+
     for name in "forced_bos", "forced_eos":
-        if (token := getattr(search, name)) is not None and not is_possible(name, token, config):
+        token = getattr(search, name)
+        if token is not None and not is_possible(name, token, config):
             raise ValueError(f"its {name} is {token!r}")
     try:
         return choose(search, {}), unsupported
-    except UserError as error:  # it was not typed, so it is the file that is wrong
+    except UserError as error:  # nobody typed this value, so it is the file that is damaged
         raise ValueError(str(error).removesuffix(" Change it.")) from error
 
 
@@ -126,7 +151,10 @@ def weight_files(folder: Path) -> list[Path]:
             return [folder / name]
         if shards := read_json(folder / f"{name}.index.json").get("weight_map"):
             return [folder / shard for shard in sorted(set(shards.values()))]
-    raise UserError(f"{folder} has no model.safetensors or pytorch_model.bin. Copy the weights in.")
+    raise UserError(
+        f"{folder} has no model.safetensors or pytorch_model.bin. Copy the weights in. A state "
+        "dict from torch.save must be named pytorch_model.bin."
+    )
 
 
 def read_tensors(folder: Path) -> dict[str, Tensor]:

@@ -1,19 +1,16 @@
 """How the program speaks to its user: one kind of error, notices, and progress bars."""
 
-import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any
 from warnings import catch_warnings, warn
 
 from tqdm import tqdm
 
 IN_COMMAND = ContextVar("in_command", default=False)  # as against a script or a notebook
-BUGS = NameError, AttributeError, ImportError, AssertionError  # no file's content is to blame
+BUGS = NameError, AttributeError, ImportError, AssertionError  # these are never a file's fault
 
 
 class UserError(ValueError):
@@ -25,7 +22,7 @@ def notice(message: str) -> None:
     warn(message, stacklevel=3)
 
 
-def suppress_notices() -> Any:
+def suppress_notices() -> AbstractContextManager[object]:
     """For work that is done in passing, whose notices would only confuse."""
     return catch_warnings(action="ignore")
 
@@ -48,8 +45,11 @@ def one_line(text: str, width: int | None = None) -> str:
 def aligned(rows: list[list[str]]) -> str:
     """A table, with its labels to the left and its figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [[label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for label, *cells in rows]
-    return "\n".join("   ".join(line).rstrip() for line in lines)
+    lines = []
+    for label, *figures in rows:
+        cells = [label.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
+        lines.append("   ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def cause(error: BaseException) -> str:
@@ -58,7 +58,7 @@ def cause(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only its words tell it on every device: the CPU and MPS raise a plain RuntimeError."""
+    """The CPU and MPS raise a plain RuntimeError, so we go by the error's words."""
     words = "out of memory|allocate memory|not enough memory|ALLOC_FAILED"
     return isinstance(error, MemoryError) or bool(re.search(words, str(error)))
 
@@ -75,18 +75,7 @@ def reading(what: object, remedy: str = "Restore it from a copy") -> Iterator[No
         raise UserError(f"{what} is missing, truncated or damaged ({detail}). {remedy}.") from error
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """One of our JSON files, which all say in which format they are."""
-    return check_version(json.loads(path.read_bytes()), path, newest)
-
-
-def check_version(stored: dict[str, Any], path: Path, newest: int) -> dict[str, Any]:
-    if stored["format_version"] > newest:
-        raise UserError(f"{path} was written by a newer release. Upgrade R-TeaFor to open it.")
-    return stored
-
-
-def progress_bar(name: str, total: int, show: bool = True, **style: Any) -> Any:
+def progress_bar(name: str, total: int, show: bool = True, **style: object) -> tqdm:
     """A bar with the time left. In a command's log file, it is a line every half minute."""
     if IN_COMMAND.get() and not sys.stderr.isatty():
         style |= {"bar_format": "{l_bar}{r_bar}\n", "mininterval": 30, "maxinterval": 60}

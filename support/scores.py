@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
-from statistics import fmean
-from typing import Any
+from statistics import fmean, median
 
 import numpy as np
 import regex
@@ -21,6 +20,10 @@ UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 LETTER = r"[\p{L}\p{N}]"
 WORD = regex.compile(rf"(?V1)(?:[{LETTER}--{UNSPACED}]\p{{M}}*)+|{LETTER}\p{{M}}*")
 SENTENCE_MARK = re.compile(r"</?[nqst]>|<s_sep>|\[x_sep\]|[。！？।؟]", re.IGNORECASE)
+# What is left in a text that was decoded without skip_special_tokens=True.
+CONTROL_TOKEN = re.compile(
+    r"<(pad|unk|mask|bos|eos|sep|cls|extra_id)(_\d+)?>|<\|\w+\|>|\[(PAD|UNK|MASK|SEP|CLS)\]",
+)
 # A full stop ends a sentence unless it follows an initial or a title. No capital need come next,
 # because papers release their outputs in lower case.
 SENTENCE_END = re.compile(
@@ -43,36 +46,52 @@ class Words:
 
 
 def by_sentence(text: str) -> str:
-    """A sentence a line, which is what ROUGE-Lsum expects."""
-    return SENTENCE_END.sub(lambda end: end[0].rstrip() + "\n", SENTENCE_MARK.sub("\n", text))
+    """A sentence a line, which is what ROUGE-Lsum expects, and without control tokens."""
+    text = SENTENCE_MARK.sub("\n", text)
+    text = CONTROL_TOKEN.sub(" ", text)
+    return SENTENCE_END.sub(lambda end: end[0].rstrip() + "\n", text)
 
 
 def rouge(
-    summaries: Iterable[str], references: Iterable[Any], progress: bool = True
+    summaries: Iterable[str], references: Iterable[str | Iterable[str]], progress: bool = True
 ) -> dict[str, float]:
     """The means over the rows, each of which has one reference or a list of them.
 
     A row with several counts with their mean, and in "best_rouge1" and so on with the best.
     """
-    written, wanted = as_texts(summaries, "summaries"), []
+    written = as_texts(summaries, "summaries")
+    wanted = []
     for cell in as_list(references, "references"):
-        several = cell if isinstance(cell, Iterable) and not isinstance(cell, str) else [cell]
-        wanted.append([text for text in as_texts(several, "references") if text.strip()])
-    if (count := len(written)) != len(wanted):
-        raise UserError(f"There are {count} summaries but {len(wanted)} references. Pair them.")
-    check_lengths([one, *several] for one, several in zip(written, wanted, strict=True))
-    if unscored := wanted.count([]):
-        notice(f"{unscored} of {count} rows have no reference and are not scored.")
-    if empty := sum(not summary.strip() for summary in written):
-        notice(f"{empty} of {count} summaries are empty.")
+        is_several = isinstance(cell, Iterable) and not isinstance(cell, str)
+        texts = as_texts(cell if is_several else [cell], "references")
+        wanted.append([text for text in texts if text.strip()])
+    if len(written) != len(wanted):
+        problem = f"There are {len(written)} summaries but {len(wanted)} references"
+        raise UserError(f"{problem}. Pair them.")
+    check_lengths([summary] for summary in written)
+    check_references(wanted)
+    return mean_rouge(written, wanted, progress)
 
-    rows = [row for row in rouge_by_row(written, wanted, progress) if len(row)]
-    means = np.transpose([row.mean(0) for row in rows])  # (ROUGES, rows), or empty
-    found = dict(zip(ROUGES, map(fmean, means), strict=False))
+
+def mean_rouge(
+    summaries: Sequence[str], references: Sequence[list[str]], progress: bool
+) -> dict[str, float]:
+    """What `rouge` gives, for texts that have been checked or that a model has just written."""
+    if unscored := references.count([]):
+        notice(f"{unscored} of {len(references)} rows have no reference and are not scored.")
+    if empty := sum(not by_sentence(summary).strip() for summary in summaries):
+        notice(f"{empty} of {len(summaries)} summaries are empty.")
+
+    rows = [row for row in rouge_by_row(summaries, references, progress) if len(row)]
+    if not rows:
+        return {}
+    row_means = np.array([row.mean(0) for row in rows])  # (rows, ROUGES)
+    scores = {name: fmean(column) for name, column in zip(ROUGES, row_means.T, strict=True)}
     if any(len(row) > 1 for row in rows):
         best = np.mean([row.max(0) for row in rows], axis=0).tolist()
-        found |= {f"best_{name}": score for name, score in zip(ROUGES, best, strict=True)}
-    return found
+        for name, score in zip(ROUGES, best, strict=True):
+            scores[f"best_{name}"] = score
+    return scores
 
 
 def rouge_by_row(
@@ -84,20 +103,38 @@ def rouge_by_row(
     """For each row, its scores (references, kinds)."""
     from rouge_score.rouge_scorer import RougeScorer
 
-    scorer, found = RougeScorer(kinds, tokenizer=Words()), []
+    scorer = RougeScorer(kinds, tokenizer=Words())
+    rows = []
     with progress_bar("scoring", len(summaries), progress, delay=3, unit="row") as bar:
         for summary, texts in zip(summaries, references, strict=True):
             scored = [scorer.score(by_sentence(text), by_sentence(summary)) for text in texts]
-            found.append(100 * np.array([[x[kind].fmeasure for kind in kinds] for x in scored]))
+            f_measures = [[scores[kind].fmeasure for kind in kinds] for scores in scored]
+            rows.append(100 * np.array(f_measures))
             bar.update()
-    return found
+    return rows
 
 
 def check_lengths(rows: Iterable[Sequence[str]]) -> None:
     for number, texts in enumerate(rows, 1):
         for text in texts:
-            if len(text) > MAX_WORDS and (words := len(WORD.findall(text))) > MAX_WORDS:
+            words = len(WORD.findall(text)) if len(text) > MAX_WORDS else 0
+            if words > MAX_WORDS:
                 raise UserError(
                     f"Row {number} has a summary of {words:,} words, and ROUGE-L is limited to "
                     f"{MAX_WORDS:,}. Check that these are summaries, one a row."
                 )
+
+
+def check_references(rows: Sequence[list[str]]) -> None:
+    """A reference that was split into words would be scored as so many references of one word."""
+    check_lengths(rows)
+    lists = [texts for texts in rows if len(texts) > 1]
+    entries = [text for texts in lists for text in texts]
+    if not entries or any(len(text.split()) > 1 for text in entries):
+        return
+    # Chinese has no spaces in its sentences either, but its words have only a character or two.
+    if median(len(WORD.findall(text)) for text in entries) <= 2:
+        raise UserError(
+            f"The references are lists of single words, such as {lists[0][:4]}, and each word "
+            "would count as a whole reference. Join the words of a reference into one string."
+        )

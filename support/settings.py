@@ -1,18 +1,24 @@
 """Settings are checked here, whether they come from a keyword, a flag or a file."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, replace
 from difflib import get_close_matches
-from inspect import Parameter, signature
 from math import inf
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..beam import Search
 from ..model import Config
 from .messages import UserError, named, notice
 
-Settings = TypeVar("Settings", bound=Any)  # a dataclass whose fields were made by `setting`
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Settings = Mapping[str, Any]  # values by the names of their settings, as a user gave them
+Group = TypeVar("Group", bound="DataclassInstance")  # its fields were made by `setting`
+Value = TypeVar("Value")
+Number = TypeVar("Number", int, float)
+
 SEARCH = [field.name for field in fields(Search) if field.metadata]  # those that have flags
 LENGTHS = "max_source_len", "max_target_len", "max_len"
 # What Transformers calls some of our settings.
@@ -28,12 +34,16 @@ OUR_NAMES = {
 }
 
 
-def names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
+def names(group: "type[DataclassInstance] | DataclassInstance") -> list[str]:
+    return [field.name for field in fields(group)]
 
 
-def pick(wanted: Collection[str], values: Mapping[str, Any]) -> dict[str, Any]:
+def pick(wanted: Collection[str], values: Mapping[str, Value]) -> dict[str, Value]:
     return {name: value for name, value in values.items() if name in wanted}
+
+
+def omit(unwanted: Collection[str], values: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in values.items() if name not in unwanted}
 
 
 def check_keywords(given: Iterable[str], known: list[str]) -> None:
@@ -44,15 +54,18 @@ def check_keywords(given: Iterable[str], known: list[str]) -> None:
             raise UserError(f"`{name}` is not a keyword here. {remedy}")
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
     """The choice that was meant, in whatever case it was typed."""
-    for choice in [value] if value in choices else choices:
+    if value in choices:
+        return str(value)
+    for choice in choices:
         if str(value).lower() == choice.lower():
             return choice
     raise UserError(f"{named(name)} is {value!r}. Choose from {', '.join(choices)}.")
 
 
-def number(name: str, value: Any, low: float, high: float = inf, kind: type = int) -> Any:
+def number(name: str, value: Any, kind: type[Number], low: float, high: float = inf) -> Number:
+    """The value as Python's own int or float, if it is such a number within the limits."""
     is_number: bool = isinstance(value, Integral if kind is int else Real)
     if not (is_number and low <= value <= high and value < inf):
         wanted = "a whole number" if kind is int else "a number"
@@ -61,48 +74,44 @@ def number(name: str, value: Any, low: float, high: float = inf, kind: type = in
     return kind(value)
 
 
-def choose(defaults: Settings, chosen: Mapping[str, Any], config: Config | None = None) -> Settings:
-    """The defaults, with what was chosen for them in their place, and every number in its limits.
-
-    A length beyond the model's positions is lowered if it is a default, and refused if chosen.
-    """
+def choose(defaults: Group, chosen: Settings, config: Config | None = None) -> Group:
+    """The defaults, with what was chosen in their place, and every number within its limits."""
     values = vars(defaults) | pick(vars(defaults), chosen)
-    # The positions of a model from nothing are sinusoids, of which there can be any number.
-    room = config.max_positions if config and not config.from_scratch else 2**16
     for field in fields(defaults):
-        name, low, high = field.name, field.metadata.get("low"), field.metadata.get("high", inf)
-        if low is None or (values[name] is None and getattr(defaults, name) is None):
+        name = field.name
+        low = field.metadata.get("low")
+        is_left_open = values[name] is None and getattr(defaults, name) is None
+        if low is None or is_left_open:
             continue
-        kind = float if "float" in str(field.type) else int
-        values[name] = number(name, values[name], low, high, kind)
-        if name in LENGTHS and values[name] > room:
-            problem = f"{named(name)} is {values[name]}, but this model has only {room} positions"
-            if name in chosen:
-                raise UserError(f"{problem}. Lower it.")
-            notice(f"{problem}, so it is lowered.")
-            values[name] = room
+        high = field.metadata["high"]
+        if "float" in str(field.type):
+            values[name] = number(name, values[name], float, low, high)
+        else:
+            values[name] = number(name, values[name], int, low, high)
+        if name in LENGTHS:
+            values[name] = within_positions(name, values[name], name in chosen, config)
     return replace(defaults, **values)
 
 
-def choose_search(defaults: Search, chosen: Mapping[str, Any], config: Config) -> Search:
+def within_positions(name: str, length: int, is_chosen: bool, config: Config | None) -> int:
+    """A length beyond the model's positions is lowered if it is a default, and else refused."""
+    # The positions of a model from scratch are sinusoids, of which there can be any number.
+    positions = config.max_positions if config and not config.from_scratch else 2**16
+    if length <= positions:
+        return length
+    problem = f"{named(name)} is {length}, but this model has only {positions} positions"
+    if is_chosen:
+        raise UserError(f"{problem}. Lower it.")
+    notice(f"{problem}, so it is lowered.")
+    return positions
+
+
+def choose_search(defaults: Search, chosen: Settings, config: Config) -> Search:
     search = choose(defaults, chosen, config)
     if search.min_len <= search.max_len:
         return search
-    clash = f"{named('min_len')} {search.min_len} is above {named('max_len')} {search.max_len}"
+    problem = f"{named('min_len')} {search.min_len} is above {named('max_len')} {search.max_len}"
     if "min_len" in chosen:
-        raise UserError(f"{clash}. Lower the one or raise the other.")
-    notice(f"The model's {clash}, so it is set to 0.")
+        raise UserError(f"{problem}. Lower the one or raise the other.")
+    notice(f"The model's {problem}, so it is set to 0.")
     return replace(search, min_len=0)
-
-
-def arguments(method: Callable[..., Any]) -> dict[str, Any]:
-    """What a method asks for after its model and its batch, with its defaults or else None.
-
-    What `partial` has fixed is not asked for.
-    """
-    fixed, (_, _, *asked) = getattr(method, "keywords", {}), signature(method).parameters.values()
-    return {
-        one.name: None if one.default is Parameter.empty else one.default
-        for one in asked
-        if one.name not in fixed and one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
-    }

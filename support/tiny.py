@@ -1,11 +1,10 @@
-"""A model that starts from nothing: random weights, and a vocabulary learned from its pairs."""
+"""A model that is trained from scratch: random weights, and a vocabulary learned from its pairs."""
 
 import io
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import ceil
-from typing import Any
 
 import torch
 from sentencepiece import SentencePieceTrainer
@@ -42,7 +41,7 @@ FROM_SCRATCH = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.6}
 
 
 def untrained(
-    pairs: Iterable[Any],
+    pairs: Iterable[object],
     *,
     vocab_size: int = 4000,
     width: int = TINY.width,
@@ -51,7 +50,7 @@ def untrained(
 ) -> Summarizer:
     """A small model with random weights, and a vocabulary that is learned from the pairs."""
     for name, value in {"vocab_size": vocab_size, "width": width, "depth": depth}.items():
-        number(name, value, low=1)
+        number(name, value, int, low=1)
     if width % TINY.heads:
         raise UserError(f"`width` is {width}. Make it a multiple of {TINY.heads}, the heads.")
     config = replace(TINY, width=width, ff_width=2 * width)

@@ -10,14 +10,18 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers.pre_tokenizers import ByteLevel, Metaspace
 
 from .messages import UserError
+from .stored import read_json
 
 CONTROL = re.compile(r"<(/?s|pad|unk(_\d+)?|mask(_[12])?)>")
 FILES = "tokenizer.json", "vocab.json", "merges.txt", "spiece.model"
 MOST_READ = 400_000  # characters of a text. A run of unknown ones is one id, however long it is
-FOREIGN = (
-    "The model's tokenizer is not BART's byte-level BPE or PEGASUS's SentencePiece, the only two "
-    "that we read. Use a model that has one of them."
-)
+
+
+def foreign_tokenizer() -> UserError:
+    return UserError(
+        "The model's tokenizer is not BART's byte-level BPE or PEGASUS's SentencePiece, the only "
+        "two that we read. Use a model that has one of them."
+    )
 
 
 class Tokenizer:
@@ -39,11 +43,14 @@ class Tokenizer:
 
     def first_ids(self, text: str, count: int) -> list[int]:
         """encode(text)[:count], without reading all of a long text."""
-        text, characters = text[:MOST_READ], 8 * (count + 2)  # a first guess
-        # The last word that is read may be halved, so read 64 ids more than are wanted.
-        while len(ids := self.encode(text[:characters])) < count + 64 and characters < len(text):
+        text = text[:MOST_READ]
+        characters = 8 * (count + 2)  # a first guess
+        while True:
+            ids = self.encode(text[:characters])
+            # The last word that is read may be halved, so read 64 ids more than are wanted.
+            if len(ids) >= count + 64 or characters >= len(text):
+                return ids[:count]
             characters *= 2
-        return ids[:count]
 
 
 class BartTokenizer(Tokenizer):
@@ -52,13 +59,22 @@ class BartTokenizer(Tokenizer):
     newline = "\n"
 
     def __init__(self, bpe: tokenizers.Tokenizer) -> None:
-        self.bpe, self.size, vocab = bpe, size_of(bpe), bpe.get_vocab()
+        vocab = bpe.get_vocab()
         if not isinstance(bpe.pre_tokenizer, ByteLevel) or bpe.normalizer or "<s>" not in vocab:
-            raise UserError(FOREIGN)
+            raise foreign_tokenizer()
+        self.bpe = bpe
+        self.bpe.encode_special_tokens = True  # as ordinary text
+        self.size = size_of(bpe)
         self.bos = [vocab["<s>"]]
-        self.pad_id, self.eos_id, self.unk_id = vocab["<pad>"], vocab["</s>"], vocab["<unk>"]
+        self.pad_id = vocab["<pad>"]
+        self.eos_id = vocab["</s>"]
+        self.unk_id = vocab["<unk>"]
         self.mask_id = vocab.get("<mask>", len(vocab))  # some files leave out this last id
         self.control = {*self.bos, self.pad_id, self.eos_id, self.unk_id, self.mask_id}
+
+    def __reduce__(self) -> tuple[type, tuple[tokenizers.Tokenizer]]:
+        """A copy is made by __init__, because a copied `bpe` forgets encode_special_tokens."""
+        return BartTokenizer, (self.bpe,)
 
     def encode(self, text: str) -> list[int]:
         return ids_of(self.bpe, text)
@@ -67,7 +83,8 @@ class BartTokenizer(Tokenizer):
         return self.bpe.decode([i for i in ids if i not in self.control])
 
     def files(self) -> dict[str, bytes]:
-        model = json.loads(whole := self.bpe.to_str())["model"]
+        whole = self.bpe.to_str()
+        model = json.loads(whole)["model"]
         merges = "#version: 0.2\n" + "".join(" ".join(pair) + "\n" for pair in model["merges"])
         files = {"vocab.json": json.dumps(model["vocab"]), "merges.txt": merges}
         if has_added_words(self.bpe) or self.bpe.pre_tokenizer.add_prefix_space:
@@ -108,11 +125,17 @@ class PegasusJsonTokenizer(Tokenizer):
 
     def __init__(self, saved: tokenizers.Tokenizer) -> None:
         if not isinstance(saved.model, tokenizers.models.Unigram):
-            raise UserError(FOREIGN)
-        self.saved, self.size = saved.to_str(), size_of(saved)
+            raise foreign_tokenizer()
+        self.saved = saved.to_str()
+        self.size = size_of(saved)
         # Its control tokens are pieces too. With a space before them, no text can spell them.
         hidden = re.sub(f'"({CONTROL.pattern})"', r'" \1"', self.saved)
         self.unigram = tokenizers.Tokenizer.from_str(hidden)
+        self.unigram.encode_special_tokens = True  # as ordinary text
+
+    def __reduce__(self) -> tuple[type, tuple[tokenizers.Tokenizer]]:
+        """A copy is made by __init__, as BART's is."""
+        return PegasusJsonTokenizer, (tokenizers.Tokenizer.from_str(self.saved),)
 
     def encode(self, text: str) -> list[int]:
         return ids_of(self.unigram, text.strip())
@@ -125,8 +148,9 @@ class PegasusJsonTokenizer(Tokenizer):
 
 
 def ids_of(tokenizer: tokenizers.Tokenizer, text: str) -> list[int]:
-    tokenizer.encode_special_tokens = True  # as text. It is set here because a copy forgets it
-    return tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids  # frees the GIL
+    """Two threads call this at once, so it must change nothing in the tokenizer."""
+    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)  # it frees the GIL
+    return encoding.ids
 
 
 def size_of(tokenizer: tokenizers.Tokenizer) -> int:
@@ -140,36 +164,48 @@ def has_added_words(tokenizer: tokenizers.Tokenizer) -> bool:
 
 
 def load_tokenizer(folder: Path, family: str) -> Tokenizer:
-    saved, files = None, {file.name: file for file in folder.iterdir()}
-    names = "tokenizer_config.json", "added_tokens.json", "tokenizer.json"
-    texts = (files[name].read_bytes() if name in files else "{}" for name in names)
-    config, added, whole = map(json.loads, texts)
-    if whole:
-        for token in whole["added_tokens"]:  # a user's are read and written like any word
-            token["special"] = bool(CONTROL.fullmatch(token["content"]))
-        whole |= {"truncation": None, "padding": None}
-        saved = tokenizers.Tokenizer.from_str(json.dumps(whole))
-    for word in *added, *(x["content"] for x in config.get("added_tokens_decoder", {}).values()):
-        if not CONTROL.fullmatch(word) and (not saved or saved.token_to_id(word) is None):
+    config = read_json(folder / "tokenizer_config.json")
+    saved = read_tokenizer_json(folder / "tokenizer.json")
+    added = [token["content"] for token in config.get("added_tokens_decoder", {}).values()]
+    for word in [*read_json(folder / "added_tokens.json"), *added]:
+        is_known = saved and saved.token_to_id(word) is not None
+        if not is_known and not CONTROL.fullmatch(word):
             raise UserError(
                 f"{folder} adds the token {word!r}, but has no tokenizer.json that holds it. In "
                 "Transformers, call AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
             )
 
-    if family == "pegasus" and "spiece.model" in files and not (saved and has_added_words(saved)):
-        return PegasusTokenizer(files["spiece.model"].read_bytes())
-    if family == "pegasus" and saved:
-        return PegasusJsonTokenizer(saved)
-    if not saved and family == "bart" and "vocab.json" in files:
-        bpe = tokenizers.models.BPE.from_file(str(files["vocab.json"]), str(folder / "merges.txt"))
-        saved = tokenizers.Tokenizer(bpe)
-        saved.pre_tokenizer = ByteLevel(add_prefix_space=False)
-        saved.decoder = tokenizers.decoders.ByteLevel()
-    if not saved:
-        is_foreign = any(name.startswith("vocab.") or name.endswith(".model") for name in files)
-        absent = f"{folder} has no tokenizer.json. Copy in that of the model it was trained from."
-        raise UserError(FOREIGN if is_foreign else absent)
-    tokenizer = BartTokenizer(saved)
-    if "add_prefix_space" in config:  # in HF, this file has the last word
-        saved.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
-    return tokenizer
+    if family == "pegasus":
+        needs_json = saved and has_added_words(saved)
+        if (folder / "spiece.model").exists() and not needs_json:
+            return PegasusTokenizer((folder / "spiece.model").read_bytes())
+        if saved:
+            return PegasusJsonTokenizer(saved)
+    elif saved or (folder / "vocab.json").exists():
+        tokenizer = BartTokenizer(saved or read_vocab_and_merges(folder))
+        if "add_prefix_space" in config:  # in HF, tokenizer_config.json has the last word
+            tokenizer.bpe.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
+        return tokenizer
+
+    if any(folder.glob("vocab.*")) or any(folder.glob("*.model")):
+        raise foreign_tokenizer()
+    problem = f"{folder} has no tokenizer.json"
+    raise UserError(f"{problem}. Copy in that of the model it was trained from.")
+
+
+def read_tokenizer_json(path: Path) -> tokenizers.Tokenizer | None:
+    whole = read_json(path)
+    if not whole:
+        return None
+    for token in whole["added_tokens"]:  # a user's are read and written like any word
+        token["special"] = bool(CONTROL.fullmatch(token["content"]))
+    whole |= {"truncation": None, "padding": None}
+    return tokenizers.Tokenizer.from_str(json.dumps(whole))
+
+
+def read_vocab_and_merges(folder: Path) -> tokenizers.Tokenizer:
+    model = tokenizers.models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    bpe = tokenizers.Tokenizer(model)
+    bpe.pre_tokenizer = ByteLevel(add_prefix_space=False)
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    return bpe

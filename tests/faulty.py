@@ -16,14 +16,14 @@ import torch
 
 import rteafor
 from rteafor.app import cli
-from rteafor.app.runs import evaluating
+from rteafor.app.runs.journal import Journal
 from rteafor.support import saving
 
 MOMENTS = {
     "update": (rteafor, "learning_rate"),
     "checkpoint": (torch, "save"),
     "model": (saving, "save_file"),
-    "decoding": (evaluating, "summarize"),
+    "decoding": (Journal, "append"),
 }
 
 

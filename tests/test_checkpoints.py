@@ -145,7 +145,7 @@ def assert_same_tokenizer(ours, theirs, texts):
 def test_todays_tokenizers_through_training_and_export(command, hf_folder, tmp_path, tags):
     start = resaved(hf_folder, tmp_path / "start", tags)
     texts = DOCUMENTS + TAGGED if tags else DOCUMENTS
-    rows = [{"text": f"{text} {n}", "summary": text} for n in range(9) for text in texts]
+    rows = [{"text": f"{text} {n * 'a'}", "summary": text} for n in range(9) for text in texts]
     flags = "--steps 2 --max-len 9 --min-len 9 --out run"
     command(
         "--dataset", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--model", start, *flags.split()

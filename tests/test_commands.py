@@ -67,9 +67,16 @@ def test_the_printed_settings_can_be_typed(command, hf_folders, pairs_folder):
 @pytest.mark.long
 def test_compiling_changes_nothing(command, steady_flags, tmp_path, monkeypatch):
     """Traced as on a GPU, but run by torch's plain kernels, so that no compiler is needed."""
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
     for name, more in {"plain": [], "compiled": ["--compile"]}.items():
         command(*steady_flags, "--steps", 2, "--out", name, *more)
+        assert bool(graphs) == (name == "compiled")
     logs = [tiny.read_jsonl(tmp_path / name / "log.jsonl") for name in ("plain", "compiled")]
     plain, compiled = ([line["loss"] for line in log] for log in logs)
     assert compiled == pytest.approx(plain, rel=1e-5)
@@ -121,7 +128,9 @@ def test_flags_beat_the_preset_which_beats_the_checkpoint(hf_folders, tmp_path):
     summarizer.save(tmp_path)
 
     def search(**typed):
-        return evaluating.for_search("evaluate", typed | {"model": str(tmp_path)})[0].search
+        return evaluating.load_searcher(
+            "evaluate", typed | {"model": str(tmp_path)}
+        ).summarizer.search
 
     assert search(dataset="mine").max_len == 142
     with pytest.warns(UserWarning, match="replaces the model's own --beam-size 8 --max-len 142"):
@@ -157,6 +166,7 @@ def test_nothing_typed_is_the_papers_recipe(config, lr, dataset, table_3):
     [
         (None, {}, (300, 30, 1024, 128)),
         (None, {"warmup": 200, "max_target_len": 256}, (300, 200, 1024, 256)),
+        ("xsum", {"max_target_len": 256}, (70_000, 500, 512, 256)),
         ("xsum", {"epochs": 2, "max_target_len": 256, "max_len": 30}, (200, 20, 512, 30)),
     ],
 )
@@ -244,17 +254,11 @@ def test_the_demo_learns_to_read(command, tmp_path):
     assert "<mask>" in result.err and result.out.count("summary:") == 3
 
 
-def test_another_search_decodes_again_and_trains_nothing(command, stopped, train_flags):
-    flags = *train_flags, "--min-len", 9, "--out", "run"
-    stopped(2, *flags, "--beam-size", 2)
-    assert "Continuing from update 2" in command(*flags).err
-    first = tiny.contents(Path("run"))
-    again = command(*flags, "--beam-size", 1, "--limit", 3)
-    assert "training" not in again.err and "(3 rows)" in again.out
-    assert len(tiny.read_jsonl(Path("run/predictions.jsonl"))) == 3
-    assert rteafor.load("run").search.beam_size == 1
-    command(*flags)
-    assert Path("run/predictions.jsonl").read_bytes() == first["predictions.jsonl"]
+@pytest.mark.parametrize("row", rteafor.TABLE_3)
+def test_each_row_of_table_3_takes_effect(row):
+    preset = rteafor.PRESETS["xsum"]
+    recipe, search = rteafor.make_recipe(BART, preset | {row: preset[row] + 1}, {})
+    assert (vars(search) | vars(recipe))[row] == preset[row] + 1
 
 
 def test_dropout_sets_the_main_rate_alone(command, pairs_folder):

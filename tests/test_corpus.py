@@ -16,7 +16,7 @@ from rteafor.app.files.columns import Columns
 
 
 def ids(dataset, wanted=corpus.SPLITS):
-    splits = corpus.load(str(dataset), Columns(), wanted)
+    splits = corpus.load_splits(str(dataset), Columns(), wanted)
     return {split: [int(row.id) for row in rows] for split, rows in splits.items()}
 
 
@@ -38,7 +38,7 @@ def test_line_pairs(tmp_path, suffixes):
         (tmp_path / f"{split}.{source}").write_text("document\n" * count)
         (tmp_path / f"{split}.{target}").write_text("summary\n" * count)
     assert ids(tmp_path) == {"train": [1, 2, 3], "validation": [1, 2], "test": [1]}
-    assert corpus.load(str(tmp_path), Columns(), ["test"])["test"][0].summary == "summary"
+    assert corpus.load_splits(str(tmp_path), Columns(), ["test"])["test"][0].summary == "summary"
 
 
 def test_a_folder_from_save_to_disk(tmp_path, recwarn):

@@ -1,6 +1,7 @@
 """The GPU against Transformers on the CPU. Where it can, a test runs on the CPU too."""
 
 import json
+import re
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 import experiments.cli
 import rteafor
-from bench import gpu
+from bench import gpu, rehearsal
 from rteafor.beam import Search
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -80,7 +81,8 @@ def test_training_equals_hfs_with_one_wait_per_update(hf_folder, device, precisi
     if (device, precision) == ("cuda", "bf16") and not torch.cuda.is_bf16_supported(False):
         pytest.skip("this GPU has no bf16")
     trainer = tiny.trainer(rteafor.load(hf_folder), 12, device, precision, weight_decay=0)
-    trainer.method, updates = tiny.method(beta=1), tiny.updates(trainer)
+    trainer.method = lambda model, batch, step: tiny.method(beta=1)(model, batch)._asdict()
+    updates = tiny.updates(trainer)
     tiny.without_dropout(trainer.model)
     with counted_waits(device) as waits:
         losses = [trainer.train_step(update)["loss"] for update in updates]
@@ -128,3 +130,10 @@ def test_the_gpu_check_runs_at_a_small_size(command):
     rows = [row.split(" | ") for row in command("--device", "cpu", main=gpu.main).out.splitlines()]
     timed = [row for row in rows if row[1:2] in (["xsum"], ["cnndm"])]
     assert len(timed) == 4 and all(float(row[4].replace(",", "")) > 0 for row in timed)
+
+
+@pytest.mark.long
+def test_the_rehearsal_validates_stops_and_goes_on(command):
+    out = command("--device", "cpu", main=rehearsal.main).out
+    updates, validations, stopped_at = map(int, re.findall(r"\d+", out)[:3])
+    assert rehearsal.STOP_AFTER <= stopped_at < updates and validations > 0

@@ -1,6 +1,7 @@
 """Tokenizers and batches."""
 
-from collections import Counter
+from collections import Counter, namedtuple
+from copy import deepcopy
 from math import ceil
 
 import numpy as np
@@ -159,3 +160,14 @@ def test_the_source_mask_hides_exactly_the_padding(bart):
     examples = [batcher.example(*pair) for pair in tiny.pairs(4)]
     lengths = batcher.collate(examples, 1).source_mask.sum(1).tolist()
     assert lengths == [len(example.source) for example in examples] and len(set(lengths)) > 1
+
+
+@pytest.mark.parametrize("copy", [lambda tokenizer: tokenizer, deepcopy])
+def test_encoding_changes_nothing_in_a_tokenizer_that_another_thread_may_use(hf_folder, copy):
+    """Some versions of the tokenizers library raise "Already borrowed" if it does."""
+    tokenizer = copy(rteafor.load(hf_folder).tokenizer)
+    expected = tokenizer.encode("The mill </s> shut")
+    name = "bpe" if hasattr(tokenizer, "bpe") else "unigram"
+    ReadOnly = namedtuple("ReadOnly", "encode_batch_fast")
+    setattr(tokenizer, name, ReadOnly(getattr(tokenizer, name).encode_batch_fast))
+    assert tokenizer.encode("The mill </s> shut") == expected and tokenizer.eos_id not in expected

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pages
@@ -15,11 +16,11 @@ from torch.utils._pytree import tree_leaves
 import rteafor
 from bench.workload import RANDOM
 from rteafor import UserError
-from rteafor.app.machine import sizing
+from rteafor.app.machine import checks
 from rteafor.app.runs import checkpointing
 from rteafor.app.runs.folder import Run
 from rteafor.beam import Search
-from rteafor.support import devices, memory
+from rteafor.support import devices, memory, sizing
 from rteafor.support.messages import is_out_of_memory
 
 META = torch.device("meta")
@@ -71,7 +72,8 @@ def test_training_makes_every_tensor_on_the_models_device(hf_folder, on_meta, fl
     trainer = tiny.trainer(
         summarizer, rows=2, steps=1, method=tiny.variant_method(summarizer, flags)
     )
-    trainer.device, trainer.optimizer = META, torch.optim.SGD(trainer.model.to(META).parameters())
+    trainer.machine = replace(trainer.machine, device="meta")
+    trainer.optimizer = torch.optim.SGD(trainer.model.to(META).parameters())
     updates = tiny.updates(trainer)
     with on_meta:
         assert [trainer.train_step(update)["loss"] for update in updates] == [5]
@@ -109,13 +111,13 @@ def test_a_macs_memory_is_checked(monkeypatch, gigabytes):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     recipe, machine = (
         rteafor.Recipe(max_source_len=512),
-        sizing.fit({"device": "mps"}, BART, Search()),
+        sizing.choose_machine(BART, Search(), {"device": "mps"}),
     )
     if gigabytes < 8:
         with pytest.raises(UserError, match="5.7 GB are free.*bart-base"):
-            sizing.check_room("it", BART, recipe, machine)
+            checks.check_room("it", BART, recipe, machine)
     else:
-        sizing.check_room("it", BART, recipe, machine)
+        checks.check_room("it", BART, recipe, machine)
         assert machine.max_tokens == 1024
 
 

@@ -80,7 +80,11 @@ def test_finished_work_is_shared_and_never_done_again(experiment, command, monke
         < first.index("no verdict on this run of R-TeaFor")
         < first.index("% right")
     )
-    for work in "rteafor.Trainer.fit", "rteafor.Summarizer.searched", "experiments.prefixes.Probe":
+    for work in (
+        "rteafor.Trainer.fit",
+        "rteafor.Summarizer.search_batches",
+        "experiments.prefixes.Probe",
+    ):
         monkeypatch.setattr(work, None)
     assert experiment("compare", "--dataset", "demo", *BRIEF, "--seeds", 1).out == first
     experiment("table1", "--demo", *BRIEF)
@@ -128,7 +132,7 @@ def test_compare_takes_methods_sweeps_and_baselines(experiment):
 def test_which_rows_are_subtracted(baselines, expected):
     rows = sweeps.rows({"lr": [1.0, 2.0]}, [])
     labels = list(rows)
-    assert sweeps.pairs(rows, baselines) == [(labels[a], labels[b]) for a, b in expected]
+    assert sweeps.comparisons(rows, baselines) == [(labels[a], labels[b]) for a, b in expected]
 
 
 def test_every_measure_uses_every_seed(experiment, train_flags):

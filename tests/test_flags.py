@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+import tiny
+
 FIELDS = """\
     freeze: bool = True
     floor: float | None = None
@@ -33,3 +36,19 @@ def test_a_field_that_a_user_adds_is_a_flag_of_its_type(checkout):
     assert (
         "from 1 to 6" in checkout.run("rteafor.py", "--dataset=demo", "--layers=7", fails=True).err
     )
+
+
+def test_the_ablations_pass_on_a_setting_that_a_user_adds(checkout, train_flags):
+    checkout.edit(
+        "rteafor.py",
+        "    alpha: float = setting(",
+        "    gain: float = 1\n    alpha: float = setting(",
+    )
+    checkout.edit(
+        "rteafor.py", "    predict: Callable", "    gain: float = 1,\n    predict: Callable"
+    )
+    checkout.edit("rteafor.py", "batch.labels, alpha, label", "batch.labels, gain * alpha, label")
+    ablation = "--augment=random", "--rate=0.5", "--encoder-passes=2"
+    done = checkout.run("rteafor.py", *train_flags, *ablation, "--gain=50")
+    line = tiny.read_jsonl(checkout.folder / tiny.folder_of(done) / "log.jsonl")[0]
+    assert line["loss"] == pytest.approx(line["nll"] + 50 * 0.04 * line["kl"])

@@ -16,43 +16,65 @@ from bench import memory
 from bench.workload import RANDOM
 from rteafor import UserError, data
 from rteafor.app.files import corpus
-from rteafor.app.machine import hardware, sizing
-from rteafor.app.runs import models
+from rteafor.app.machine import checks
+from rteafor.app.runs import evaluating, models
+from rteafor.app.runs.plan import make_plan
 from rteafor.beam import Search
-from rteafor.support import devices
+from rteafor.support import hardware, sizing
+from rteafor.support import summarizer as summarizer_module
+from rteafor.support.devices import Machine
 from rteafor.support.messages import is_out_of_memory
 
 BART, PEGASUS = RANDOM.values()
 TESTED = re.search("torch==.*", pages.read("constraints.txt"))[0]
 PIP = re.escape(f"{shlex.quote(sys.executable)} -m pip install {TESTED}")
-BASE = replace(BART, **sizing.BART_BASE)
+BASE = checks.as_bart_base(BART)
 
 
 @pytest.mark.parametrize(
     ("capability", "family", "expected"),
     [
-        ((9, 0), "bart", "bf16"),  # H100
-        ((8, 0), "pegasus", "bf16"),  # A100
-        ((7, 5), "bart", "fp16"),  # T4
-        ((7, 0), "bart", "fp16"),  # V100
-        ((7, 0), "pegasus", "fp32"),
-        ((6, 1), "bart", "fp32"),  # GTX 1080
+        ((9, 0), "bart", ("bf16", "fp16")),  # H100
+        ((8, 0), "pegasus", ("bf16", "bf16")),  # A100
+        ((7, 5), "bart", ("fp16", "fp16")),  # T4
+        ((7, 0), "bart", ("fp16", "fp16")),  # V100
+        ((7, 0), "pegasus", ("fp32", "fp32")),
+        ((6, 1), "bart", ("fp32", "fp32")),  # GTX 1080
     ],
 )
-def test_auto_on_a_gpu(monkeypatch, capability, family, expected):
-    def claims_bf16(including_emulation=True):
-        return including_emulation or capability >= (8, 0)
-
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", claims_bf16)
+def test_auto_for_training_and_for_the_search_on_a_gpu(monkeypatch, capability, family, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert devices.best_precision("cuda", family) == expected
+    assert sizing.choose_precisions("auto", "cuda:0", family) == expected
+    assert sizing.choose_precisions("bf16", "cuda:0", family) == ("bf16", "bf16")
+
+
+@pytest.mark.parametrize("command_words", [["train", "--steps=2"], ["evaluate"]])
+def test_a_command_searches_in_the_precision_that_auto_chose(
+    command, hf_folders, pairs_folder, monkeypatch, command_words
+):
+    monkeypatch.setattr(hardware, "fast_precisions", lambda *_: ["bf16", "fp16", "fp32"])
+    dtypes, search = set(), summarizer_module.beam_search
+
+    def watched(model, *rest):
+        dtypes.add(model.head.weight.dtype)
+        return search(model, *rest)
+
+    monkeypatch.setattr(summarizer_module, "beam_search", watched)
+    flags = "--dataset", pairs_folder, "--model", hf_folders["bart"], "--device=cpu", "--max-len=5"
+    first = command(*command_words, *flags)
+    assert dtypes == {torch.float16}
+    printed = re.findall(r"--[\w-]+=\S+", first.err)
+    assert "is finished" in command(command_words[0], *printed).err
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bf16"), (False, "fp32")])
 def test_auto_on_a_cpu_never_picks_an_emulated_type(monkeypatch, recwarn, native, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    assert sizing.fit({"device": "cpu"}, BART, Search()).precision == expected
-    assert sizing.fit({"device": "cpu", "precision": "bf16"}, BART, Search()).precision == "bf16"
+    assert sizing.choose_machine(BART, Search(), {"device": "cpu"}).precision == expected
+    assert (
+        sizing.choose_machine(BART, Search(), {"device": "cpu", "precision": "bf16"}).precision
+        == "bf16"
+    )
     assert bool(recwarn) != native
 
 
@@ -64,13 +86,13 @@ def test_a_real_failure_to_allocate_is_recognized():
 
 
 def test_a_gpu_that_torch_cannot_use(monkeypatch):
-    def fail(device):
+    def fail(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available")
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "set_device", fail)
+    monkeypatch.setattr(torch, "ones", fail)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    with pytest.raises(UserError, match="no kernel image.* --device cpu"):
+    with pytest.raises(UserError, match="no kernel image.* `device` cpu"):
         hardware.choose_device(None)
 
 
@@ -142,7 +164,7 @@ def test_days_on_the_cpu_beside_an_idle_card_must_be_asked_for(idle_card, large_
 
 def test_without_a_card_a_long_run_says_how_long_it_will_take(idle_card, large_run):
     idle_card(None)
-    warning, went_on = large_run().err.splitlines()
+    *_, warning, went_on = large_run().err.splitlines()
     assert (
         re.search(r"roughly \d+ days.*--hours.*demo.*bart-base", warning) and "download" in went_on
     )
@@ -156,10 +178,10 @@ def card(monkeypatch):
     def install(size, bf16):
         free = 0.96 * size * 2**30 - 0.3e9
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, size * 2**30))
-        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: bf16)
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8 if bf16 else 7, 5))
         monkeypatch.setattr(hardware, "choose_device", lambda name: "cuda:0")
-        monkeypatch.setattr(devices, "choose_device", lambda name: name)
         return free
 
     return install
@@ -171,10 +193,10 @@ def card(monkeypatch):
 @pytest.mark.parametrize("config", [BASE, BART, PEGASUS], ids=["base", "large", "pegasus"])
 def test_what_each_card_is_given(card, recwarn, config, preset, size, bf16):
     recipe, search = rteafor.make_recipe(config, rteafor.PRESETS[preset], {})
-    free, machine = card(size, bf16), sizing.fit({}, config, search)
+    free, machine = card(size, bf16), sizing.choose_machine(config, search, {})
 
     # Worked out from the tensors' shapes, apart from the estimate. Search fits on every card.
-    n, size_of = machine.decode_batch, 4 if machine.precision == "fp32" else 2
+    n, size_of = machine.decode_batch, 4 if machine.search_precision == "fp32" else 2
     position = size_of * config.decoder_layers * 2 * config.width
     cache = n * position * (search.max_source_len + search.beam_size * search.max_len)
     encoder = min(n, 32) * search.max_source_len * (position + size_of * 2 * config.ff_width)
@@ -185,11 +207,43 @@ def test_what_each_card_is_given(card, recwarn, config, preset, size, bf16):
         with pytest.raises(
             UserError, match=r"needs about (8|9|1\d)\.\d GB.*bart-base, which needs"
         ):
-            sizing.check_room("it", config, recipe, machine)
+            checks.check_room("it", config, recipe, machine)
     else:
-        sizing.check_room("it", config, recipe, machine)
+        checks.check_room("it", config, recipe, machine)
         assert machine.max_tokens >= data.cost(recipe.max_source_len, recipe.max_target_len)
         assert not recwarn
+
+
+def test_the_library_and_the_command_size_alike(card, hf_folders, pairs_folder, monkeypatch):
+    class Sized(Exception):
+        pass
+
+    def stop(*arguments, **keywords):
+        raise Sized(*(x for x in (*arguments, *keywords.values()) if isinstance(x, Machine)))
+
+    card(80, bf16=True)
+    monkeypatch.setattr(rteafor, "Trainer", stop)
+    monkeypatch.setattr(rteafor.Summarizer, "search_texts", stop)
+    summarizer = rteafor.load(hf_folders["bart"])
+    summarizer.model.config = replace(BART)
+    monkeypatch.setattr(models, "configuration", lambda name: BART)
+    monkeypatch.setattr(models, "load", lambda name: summarizer)
+
+    with pytest.raises(Sized) as training:
+        rteafor.finetune(summarizer, [("The mill shut.", "Mill")], preset="xsum")
+    assert training.value.args[0] == make_plan({"dataset": "xsum"}).machine
+    assert training.value.args[0].max_tokens > 20_000
+    with pytest.raises(Sized) as searching:
+        summarizer.summarize(["The mill shut."])
+    assert searching.value.args[0] == evaluating.load_searcher("summarize", {}).machine
+    assert searching.value.args[0].decode_batch == 128
+
+
+def test_memory_that_torch_keeps_for_later_is_free(card, monkeypatch):
+    free = card(16, bf16=True)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 5e9)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1e9)
+    assert hardware.free_memory("cuda:0") == free + 4e9
 
 
 @pytest.mark.parametrize("lengths", [(512, 64), (16, 128)])
@@ -206,7 +260,7 @@ def test_the_real_models_have_these_sizes():
 
 def test_a_small_card_is_refused_before_any_download(card, large_run, monkeypatch):
     card(8, bf16=True)
-    monkeypatch.setattr(corpus, "load", None)
+    monkeypatch.setattr(corpus, "load_splits", None)
     assert "GB are free" in large_run().message
     card(2, bf16=True)
     assert "try --device cpu" in large_run().message

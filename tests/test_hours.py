@@ -1,5 +1,6 @@
 """A run that fits its time and its disk. The clock is a stand-in, which only the work moves."""
 
+import gc
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
+import torch
 
 import rteafor
 from rteafor.support import time_budget
@@ -28,9 +30,12 @@ def clock(monkeypatch):
 
     takes(rteafor.Trainer, "train_step", time_budget.tokens)
     takes(Validation, "loss", lambda _, pairs: 10 * len(pairs))
-    takes(rteafor.Summarizer, "searched", lambda x, search, *_: 20 * len(x) * search.beam_size)
+    takes(
+        rteafor.Summarizer, "search_batches", lambda x, search, *_: 20 * len(x) * search.beam_size
+    )
     for module in "", ".support.time_budget", ".app.runs.training", ".app.runs.checkpointing":
         monkeypatch.setattr(f"rteafor{module}.time", clock)
+    monkeypatch.setattr("rteafor.app.runs.progress.time", clock)
     return clock
 
 
@@ -87,3 +92,45 @@ def test_a_disk_that_cannot_hold_the_run_is_refused_first(command, train_flags, 
     assert re.search(r"needs [\d.]+ GB", refused.message) and "training" not in refused.err
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed))
     command(*train_flags)
+
+
+def test_the_last_search_and_its_trial_have_the_device_to_themselves(
+    command, flags, clock, monkeypatch
+):
+    """That search is sized for an empty card, so Adam's moments must be gone by then."""
+    moments, search = [], rteafor.Summarizer.search_batches
+
+    def watched(self, sources, rules, *rest):
+        if rules.beam_size > 1:
+            optimizers = [x for x in gc.get_objects() if type(x) is torch.optim.AdamW]
+            moments.append(sum(len(x.state) for x in optimizers if id(x) not in older))
+        return search(self, sources, rules, *rest)
+
+    gc.collect()
+    older = {id(x): x for x in gc.get_objects() if type(x) is torch.optim.AdamW}
+    monkeypatch.setattr(rteafor.Summarizer, "search_batches", watched)
+    command(*flags, "--hours", 2)
+    assert moments == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        {"hours": 1e-9},
+        {"validation": [("The old mill.", "Old mill")]},  # it has learned this one
+        {"method": lambda model, batch, *, gamma: None},
+    ],
+    ids=["hours", "validation", "method"],
+)
+def test_a_call_that_is_refused_changes_nothing(tmp_path, refused):
+    summarizer = rteafor.untrained(
+        [*tiny.pairs(8), ("The old mill.", "Old mill")], width=8, depth=1
+    )
+    rteafor.finetune(summarizer, [("The old mill.", "Old mill")], steps=1)
+    summarizer.save(tmp_path / "before")
+    changes = {"dropout": 0.3, "beam_size": 2, "max_source_len": 600}
+    with pytest.raises(rteafor.UserError):
+        rteafor.finetune(summarizer, tiny.pairs(8), **changes, **refused)
+    summarizer.save(tmp_path / "after")
+    assert tiny.contents(tmp_path / "after") == tiny.contents(tmp_path / "before")
+    assert not summarizer.model.training

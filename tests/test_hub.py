@@ -15,8 +15,9 @@ COMMIT = "0" * 40
 OTHER = "1" * 40  # a model's listing names this commit, though its files are those of COMMIT
 # Runs several command lines in one process. `datasets` would also ask a second host for Parquet.
 COMMANDS = """
-import json, sys, datasets
+import json, sys, time, datasets
 from rteafor.app import cli
+time.sleep = lambda seconds: None  # between the tries of a download
 datasets.config.USE_PARQUET_EXPORT = False
 for words in json.loads(sys.argv[1]):
     try:
@@ -35,6 +36,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(404, b"", "RepoNotFound")
         name, action, file = match.groups()
         files = self.server.repositories[name]
+        if self.server.is_dropping and file != "config.json":
+            return  # the connection closes with no answer
         if action == "resolve" and file in files:
             self.server.delivered.add(file)
             return self.reply(200, files[file])
@@ -76,6 +79,7 @@ def hub(script, tmp_path):
             return [line for line in out.splitlines() if line.startswith(("error", "Saved"))]
 
         server.repositories, server.delivered, server.run = {}, set(), run
+        server.is_dropping = False
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
@@ -115,3 +119,15 @@ def test_by_name_and_then_without_a_connection(hub, hf_folders, pairs_folder, tm
     assert offline[0] == "Saved in c"  # from the cache
     assert "facebook/bart-large" in offline[1] and "the connection" in offline[1]
     assert "EdinburghNLP/xsum" in offline[2] and "the connection" in offline[2]
+
+
+@pytest.mark.long
+def test_a_connection_that_drops_before_the_weights(hub, hf_folders, pairs_folder):
+    hub.repositories = {"us/bart": tiny.contents(hf_folders["bart"])}
+    words = f"evaluate --dataset {pairs_folder} --model us/bart --max-len 5 --out a"
+    hub.is_dropping = True
+    for offline in "01":
+        [message] = hub.run(words, HF_HUB_OFFLINE=offline)
+        assert "type the command again" in message and "Copy" not in message
+    hub.is_dropping = False
+    assert hub.run(words) == ["Saved in a"]

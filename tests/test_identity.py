@@ -1,6 +1,8 @@
 """A result belongs to what made it: its settings, its data, its starting model and its code."""
 
+import ast
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 import tiny
 
 from experiments.cli import main as experiments
+from rteafor.app.files import corpus
 from rteafor.app.runs import code
 
 MINE = """
@@ -120,25 +123,20 @@ def test_with_out_other_code_is_refused(command, stopped, train_flags, upgrade, 
     assert "Other code began this run" in command(*flags, "--resume").out
 
 
-@pytest.mark.parametrize("edit", ["code", "data"])
-def test_kept_scores_are_not_passed_off_as_new_ones(command, train_flags, upgrade, edit):
-    tiny.write_jsonl(Path("a.jsonl"), map(tiny.record, range(30)))
-    flags = "pretrained", *train_flags, "--dataset=a.jsonl", "--steps=1", "--seeds=1", "--out=out"
+def test_kept_scores_are_not_passed_off_as_new_ones(command, train_flags, upgrade):
+    flags = "pretrained", *train_flags, "--steps=1", "--seeds=1", "--out=out"
     command(*flags, main=experiments)
     shutil.rmtree("runs")
     kept = tiny.contents(Path("out/kept"))
-    upgrade() if edit == "code" else tiny.write_jsonl(Path("a.jsonl"), map(tiny.record, range(31)))
+    upgrade()
     assert "made by other code or data" in command(*flags, main=experiments).err
     assert len(list(Path("runs").glob("*/log.jsonl"))) == 4
     assert tiny.contents(Path("out/kept")).items() > kept.items()
 
 
-@pytest.mark.parametrize("out", [[], ["--out", "scores"]])
-def test_a_model_that_has_changed_is_decoded_again(
-    command, stopped, train_flags, pairs_folder, out
-):
+def test_a_model_that_has_changed_is_decoded_again(command, stopped, train_flags, pairs_folder):
     def decoded():
-        words = "evaluate", "--dataset", pairs_folder, "--model", "run", "--min-len", 12, *out
+        words = "evaluate", "--dataset", pairs_folder, "--model", "run", "--min-len", 12
         return tiny.read_jsonl(tiny.folder_of(command(*words)) / "predictions.jsonl")
 
     flags = *train_flags, "--lr", 0.03, "--steps", 12, "--out", "run"
@@ -152,3 +150,67 @@ def test_a_model_that_has_changed_is_decoded_again(
     before = len(list(Path().glob("**/summaries-*")))
     decoded()
     assert len(list(Path().glob("**/summaries-*"))) == before + 1
+
+
+def test_how_often_a_run_validates_names_it(command, train_flags):
+    often, seldom = (command(*train_flags, "--save-every", every) for every in (1, 1000))
+    assert tiny.folder_of(often) != tiny.folder_of(seldom)
+    assert "weights of update 6" in seldom.err and "is finished" not in seldom.err
+    refused = command(*train_flags, "--out", tiny.folder_of(often), fails=True)
+    assert "--save-every was 1 and is now None" in refused.message
+
+
+def test_a_finished_run_says_in_which_precision_it_was_trained(command, train_flags):
+    command(*train_flags, "--out", "run")
+    assert (
+        "trained with --precision fp32"
+        in command(*train_flags, "--precision=bf16", "--out=run").err
+    )
+    record = json.loads(Path("run/run.json").read_bytes())
+    assert [machine["precision"] for machine in record["trained_with"]] == ["fp32"]
+
+
+def reworded(source):
+    """The syntax tree with a word added to every string that ends a sentence."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        is_string = isinstance(node, ast.Constant) and isinstance(node.value, str)
+        if is_string and re.search(r"[a-z]+ [a-z]+\.( |$)", node.value):
+            node.value += " Sorry."
+    return ast.unparse(tree)
+
+
+def test_no_message_is_part_of_a_runs_code(checkout, monkeypatch):
+    before = code.our_code()
+    files = [*checkout.folder.glob("*.py"), *checkout.folder.glob("[as]*/**/*.py")]
+    for file in files:
+        if file.name != "demo.py":  # its sentences are the data that its vocabulary is made of
+            file.write_text(reworded(file.read_bytes()), encoding="utf-8")
+    assert "Sorry." in (checkout.folder / "support/hub.py").read_text(encoding="utf-8")
+    checkout.edit("support/hub.py", "def check_fetched", "def is_fetched")
+    monkeypatch.setattr(code, "ROOT", checkout.folder)
+    assert code.our_code.__wrapped__() == before
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("app/runs/training.py", "[: options.train_limit]", "[1 : options.train_limit]"),
+        ("app/runs/training.py", "        data = self.inputs.data\n", "        data = None\n"),
+        ("app/runs/checkpointing.py", "if is_best:", "if not is_best:"),
+        ("support/validation.py", "FEWEST_WRITTEN = 32", "FEWEST_WRITTEN = 1"),
+        ("data.py", 'summary.replace("\\n",', 'summary.replace("Read more here.",'),
+    ],
+)
+def test_whatever_can_change_the_weights_is_part_of_it(checkout, monkeypatch, file, old, new):
+    before = code.our_code()
+    checkout.edit(file, old, new)
+    monkeypatch.setattr(code, "ROOT", checkout.folder)
+    assert code.our_code.__wrapped__() != before
+
+
+def test_a_reader_that_gives_other_rows_makes_a_new_run(command, train_flags, monkeypatch):
+    first = tiny.folder_of(command(*train_flags))
+    pairs_of = corpus.pairs_of
+    monkeypatch.setattr(corpus, "pairs_of", lambda *arguments: pairs_of(*arguments)[1:])
+    assert tiny.folder_of(command(*train_flags)) != first

@@ -155,7 +155,8 @@ def test_the_loop_equals_a_textbook_one(hf_folder):
     model = tiny.without_dropout(summarizer.model)
     plain, method = deepcopy(model), tiny.method(beta=1)
     trainer = tiny.trainer(summarizer, weight_decay=0.5)
-    trainer.method, whole = method, tiny.trainer(deepcopy(summarizer), max_tokens=10_000)
+    trainer.method = lambda model, batch, step: method(model, batch)._asdict()
+    whole = tiny.trainer(deepcopy(summarizer), max_tokens=10_000)
     figures = [figures for figures, _ in trainer.fit()]
 
     exempt = [p for name, p in plain.named_parameters() if "norm" in name or "bias" in name]

@@ -139,7 +139,7 @@ def test_the_docs_check_against_published_scores_searches_as_they_were_made(tmp_
     line = re.search(r"evaluate (--dataset xsum.*bart-large-xsum.*)", page)
     rteafor.untrained(tiny.pairs(4)).save(tmp_path)
     typed = cli.parse("evaluate", shlex.split(line[1])) | {"model": str(tmp_path)}
-    search = evaluating.for_search("evaluate", typed)[0].search
+    search = evaluating.load_searcher("evaluate", typed).summarizer.search
     assert (search.beam_size, search.min_len, search.max_len) == (6, 11, 62)
     assert (search.max_source_len, search.length_penalty, search.no_repeat_ngram) == (1024, 1, 3)
 

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import quote
 
@@ -65,12 +67,26 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
 
 
 def test_imports_run_one_way():
+    """Names that only type annotations need, under `if TYPE_CHECKING`, are not imported."""
     order = ["model", "data", "beam", "convert_weights", "support", "rteafor", "app"]
     for place, name in enumerate(order[:-1]):
         for path in [*tiny.ROOT.glob(f"{name}.py"), *tiny.ROOT.glob(f"{name}/*.py")]:
-            for node in ast.walk(ast.parse(path.read_bytes())):
+            source = path.read_text(encoding="utf-8").replace("from .support.fields", "from fields")
+            for node in ast.walk(
+                ast.parse(re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source))
+            ):
                 if isinstance(node, ast.ImportFrom) and node.level == 1 + (name == "support"):
                     assert (node.module or "rteafor").split(".")[0] in order[:place], path
+
+
+def test_the_map_of_a_run_names_what_is_there():
+    header = ast.get_docstring(ast.parse(pages.read("rteafor.py")))
+    stops = re.findall(r"^    (\w+) +([\w.]+) +([\w/]+)\.py ", header, re.MULTILINE)
+    stops = [stop for stop in stops if stop[0] != "python"]
+    assert len(stops) == 9
+    for _, name, file in stops:
+        module = import_module(f"rteafor.{file.replace('/', '.')}".removesuffix(".rteafor"))
+        assert attrgetter(name)(module).__module__ == module.__name__
 
 
 LIBRARY = """

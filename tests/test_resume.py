@@ -17,6 +17,7 @@ from safetensors import SafetensorError
 
 import rteafor
 from rteafor.app import cli
+from rteafor.support import summarizer
 
 UNINTERRUPTED, PAUSED = {}, {}  # runs that are made once, for all the tests that need them
 
@@ -130,7 +131,7 @@ def test_a_run_can_move_to_another_machine(
     fail("update", 3, KeyboardInterrupt(), "--precision", first)
     shutil.copytree(hf_folders["bart"], "model")
     shutil.copytree(pairs_folder, "data")
-    moved = f"--precision {second} --max-tokens 99 --save-every 5 --model model --dataset data"
+    moved = f"--precision {second} --max-tokens 99 --model model --dataset data"
     assert "Continuing from update 2" in command(*flags, *moved.split()).err
     assert [line["step"] for line in tiny.read_jsonl(Path("run/log.jsonl"))] == [1, 2, 3, 4, 5, 6]
 
@@ -352,3 +353,31 @@ def test_a_kill_in_the_first_save_of_a_model_does_not_block_the_run(command, sto
     stopped(1, *flags)
     Path("run/model/.rteafor-partial-0").mkdir(parents=True)
     assert "Continuing from update 1" in command(*flags).err
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate"])
+@pytest.mark.parametrize("torn", ["", "[[4, [7, 8"])
+def test_a_search_goes_on_from_what_it_had_written(
+    command, train_flags, hf_folders, pairs_folder, monkeypatch, name, torn
+):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    flags = train_flags
+    if name == "evaluate":
+        flags = "--dataset", pairs_folder, "--model", hf_folders["bart"], "--max-len", 12
+    flags = name, *flags, "--min-len", 9, "--decode-batch", 2
+    command(*flags, "--out", "whole")
+    with monkeypatch.context() as patch:
+        faulty.plant("decoding", 2, interrupt, patch.setattr)
+        command(*flags, "--out", "run", fails=True)
+    with next(Path("run/measures").iterdir()).open("a") as journal:
+        journal.write(torn)
+
+    searched, search = [], summarizer.beam_search
+    monkeypatch.setattr(
+        summarizer, "beam_search", lambda *x: searched.append(len(x[1])) or search(*x)
+    )
+    command(*flags, "--out", "run")
+    assert searched == [1]
+    assert results() == results("whole")

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import sys
 from pathlib import Path
 
 import openpyxl
@@ -54,7 +55,9 @@ def test_the_users_own_rows_come_back_with_a_prediction(summarize, table, hf_fol
     summaries = rteafor.load(hf_folders["bart"]).summarize([x["Story"] for x in ROWS], **options)
     expected = [row | {"prediction": one} for row, one in zip(ROWS, summaries, strict=True)]
     if name == "out.csv":
-        expected[0]["note"], expected[1]["note"] = "'=1+1", "'@home"
+        assert ",'=1+1," in Path(name).read_text("utf-8") and ",'@home," in Path(name).read_text(
+            "utf-8"
+        )
     assert read(name) == expected and list(read(name)[0]) == list(expected[0])
 
 
@@ -88,12 +91,14 @@ def test_any_text_is_text_in_a_workbook(tmp_path_factory, text):
         ("new.csv --output out.txt", ".csv, .jsonl or .xlsx"),
         ("new.csv --output new.csv/out.csv", "Cannot write in"),
         ("done.jsonl --output out.csv", "prediction column already"),
+        ("Done.csv --output out.csv", "already, 'Prediction '"),
         ("long.jsonl --output out.xlsx", "32,767"),
     ],
 )
 def test_an_output_that_will_not_do_is_refused_first(summarize, table, tmp_path, words, message):
     tiny.write_jsonl(tmp_path / "done.jsonl", [{"story": "a", "prediction": "b"}])
     tiny.write_jsonl(tmp_path / "long.jsonl", [{"story": "a" * 40_000}])
+    (tmp_path / "Done.csv").write_text("story,Prediction \na,b\n")
     before = tiny.contents(tmp_path)
     result = summarize(*words.split(), *table[1:], fails=True)
     assert message in result.message and "Settings" not in result.err
@@ -101,11 +106,73 @@ def test_an_output_that_will_not_do_is_refused_first(summarize, table, tmp_path,
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx"])
-def test_an_earlier_output_is_replaced(summarize, table, name):
-    Path("one.txt").write_text("The mill")
-    summarize("one.txt", "--output", name)
+def test_only_an_earlier_output_for_the_same_rows_is_replaced(summarize, table, name):
     summarize(*table, "--output", name)
-    assert len(read(name)) == 3
+    first = read(name)
+    summarize(*table, "--output", name, "--min-len=4", "--max-len=4")
+    assert len(read(name)) == 3 and read(name) != first
+
+    before = Path(name).read_bytes()
+    Path("one.txt").write_text("The mill")
+    Path("edited.csv").write_bytes(Path("new.csv").read_bytes().replace(b"NA", b"mine"))
+    for others in ["one.txt"], ["edited.csv", *table[1:]]:
+        assert "no earlier output" in summarize(*others, "--output", name, fails=True).message
+    assert Path(name).read_bytes() == before
+
+
+def test_another_systems_output_and_a_users_own_sheet_are_not_replaced(summarize, table):
+    Path("theirs.csv").write_text("id,my notes,prediction\n" + "1,good,Mill shuts\n" * 3)
+    summarize(*table, "--output", "ours.xlsx")
+    book = openpyxl.load_workbook("ours.xlsx")
+    book.create_sheet("notes").append(["a week of work"])
+    book.save("ours.xlsx")
+    before = tiny.contents(Path())
+    for name in "theirs.csv", "ours.xlsx":
+        assert "no earlier output" in summarize(*table, "--output", name, fails=True).message
+    assert tiny.contents(Path()) == before
+
+
+@given(st.text("'=+-@ 1a.", max_size=6))
+def test_our_apostrophe_is_taken_off_again(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    tables_out.write(path, [{"story": "a", "note": text}], [text])
+    assert read(path) == [{"story": "a", "note": text, "prediction": text}]
+
+
+def test_csv_and_json_lines_of_the_same_summaries_score_alike(command):
+    rows = [
+        {"id": f"-x{n}", "text": f"= The mill {n} shut.", "summary": "- Mill"} for n in range(3)
+    ]
+    for name in "a.csv", "a.jsonl":
+        tables_out.write(Path(name), rows, ["- Mill shuts"] * 3)
+    found = json.loads(command("score", "a.csv", "--against", "a.jsonl", "--json").out)
+    assert found["rouge1"]["difference"] == 0
+
+
+FULL_DISK = """
+import resource, signal, sys
+from rteafor.app import cli
+from rteafor.app.files import tables_out
+
+def write(*arguments, write=tables_out.write):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+    write(*arguments)
+
+tables_out.write = write
+cli.main(sys.argv[2:])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot limit the size of files")
+@pytest.mark.parametrize(("rows", "room"), [(1, 3000), (300, 100)])  # for the sheet, or for neither
+def test_a_full_disk_gives_a_short_error(script, hf_folders, tmp_path, rows, room):
+    tiny.write_jsonl(tmp_path / "a.jsonl", [{"text": "The mill"}] * rows)
+    words = "summarize", "a.jsonl", "--model", hf_folders["bart"], "--max-len=3", "--output=a.xlsx"
+    process = script("-c", FULL_DISK, room, *words)
+    err = process.communicate()[1]
+    assert process.returncode == 1 and "Traceback" not in err, err
+    assert "free space" in err.splitlines()[-1] and not (tmp_path / "a.xlsx").exists()
 
 
 def test_a_number_is_written_as_it_was_spelled(summarize):

@@ -69,3 +69,14 @@ def test_evaluation_is_on_the_true_view(make, generate):
     if generate:
         ids = trainer.predict(trainer.eval_dataset).predictions
         assert ids.ndim == 2 and len(ids) == 8 and ids.dtype.kind == "i"
+
+
+def test_labels_that_were_padded_with_the_pad_id_are_left_out(make):
+    plain, padded = make(), make()
+    tokenizer = padded.processing_class
+    padded.train_dataset = [
+        tokenizer(document, text_target=summary, padding="max_length", max_length=60)
+        for document, summary in tiny.pairs(8)
+    ]
+    assert tokenizer.pad_token_id in padded.train_dataset[0]["labels"]
+    assert padded.train().training_loss == pytest.approx(plain.train().training_loss, rel=1e-4)

@@ -1,6 +1,7 @@
 """No model is scored on what it learned."""
 
 import json
+import string
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import rteafor
 from rteafor.app import cli
 from rteafor.app.files.corpus import groups
+from rteafor.support import leakage
 
 
 def write(name, records):
@@ -19,7 +21,19 @@ def write(name, records):
 
 
 def respelled(record):
-    return record | {"document": record["document"].upper().replace(" ", "\n ") + "\n"}
+    document = record["document"].upper().replace(" ", "\n ").replace(".", " .")
+    return record | {"document": f"“{document}” —\n", "summary": "Done."}
+
+
+def story(number):
+    row = tiny.demo_rows()[number]
+    return {"id": number, "document": row.document, "summary": row.summary}
+
+
+def updated(record):
+    """Another document, with the same long summary."""
+    summary = record["summary"].lower().replace(",", "").rstrip(".")
+    return record | {"document": record["document"] + " (Updated)", "summary": summary}
 
 
 def evaluated(command, model, dataset, *more, **how):
@@ -38,7 +52,7 @@ def test_rows_that_are_held_out_leave_training(command, train_flags):
         write(f"{folder}/validation.jsonl", map(tiny.record, range(10, 13)))
         write(f"{folder}/test.jsonl", map(tiny.record, range(13, 18)))
     clean, leaky = (command(*train_flags, "--dataset", name) for name in ("clean", "leaky"))
-    assert "3 of 13 training rows are held out too" in leaky.err and "(5 rows)" in leaky.out
+    assert "3 of 13 training rows share a document" in leaky.err and "(5 rows)" in leaky.out
     logs = [(tiny.folder_of(x) / "log.jsonl").read_bytes() for x in (clean, leaky)]
     assert logs[0] == logs[1]
 
@@ -49,7 +63,7 @@ def test_in_the_library_too(hf_folders):
 
     held_out = tiny.pairs(2)
     assert log(tiny.pairs(8)) == log(tiny.pairs(8)[2:])
-    with pytest.raises(rteafor.UserError, match="Every training document is held out"):
+    with pytest.raises(rteafor.UserError, match="Every training row shares"):
         log(held_out)
 
 
@@ -76,7 +90,8 @@ def test_groups_are_what_shared_keys_join(rows):
             joined[n].update(
                 *(joined[m] for m, (c, d) in enumerate(rows) if 0 < a == c or 0 < b == d)
             )
-    assert groups(*zip(*rows, strict=True)) == list(map(min, joined))
+    keys = [[(column, key) for column, key in enumerate(row) if key] for row in rows]
+    assert groups(keys) == list(map(min, joined))
 
 
 def test_what_a_model_has_learned_travels_with_it(command, train_flags):
@@ -113,3 +128,64 @@ def test_a_run_is_not_scored_on_what_its_starting_model_learned(command, train_f
         write(f"more/{split}.jsonl", map(tiny.record, rows))
     result = command(*train_flags, "--model", "first", "--dataset", "more")
     assert "learned 1 of 2 validation rows" in result.err and "(2 rows)" in result.out
+
+
+@pytest.mark.parametrize("copy", [respelled, updated])
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_one_rule_cleans_given_splits_and_leaves_out_learned_rows(
+    command, train_flags, copy, split
+):
+    splits = {"train": range(10), "validation": [10], "test": [11]}
+    for name, numbers in splits.items():
+        copies = [copy(story(0)), copy(story(1))] if name == split else []
+        write(f"data/{name}.jsonl", [*map(story, numbers), *copies])
+    assert "2 of 10 training rows" in command(*train_flags, "--dataset=data", "--out=run").err
+
+    write("again.jsonl", [copy(story(number)) for number in range(5)])
+    metrics = metrics_of(evaluated(command, "run", "again.jsonl"))
+    assert (metrics["rows"], metrics["learned_rows_left_out"]) == (2, 3)
+
+
+def test_any_of_a_held_out_rows_references_counts():
+    pairs = [(x["document"], x["summary"]) for x in map(story, range(3))]
+    held_out = [("Another text.", ["Another summary.", pairs[0][1]])]
+    assert leakage.training_data(pairs, [], held_out).pairs == pairs[1:]
+
+
+def test_the_library_does_not_validate_on_a_summary_that_it_has_learned(hf_folders):
+    summarizer = rteafor.load(hf_folders["bart"])
+    rteafor.finetune(summarizer, [story(0)], steps=1)
+    with pytest.raises(rteafor.UserError, match="learned every validation row"):
+        rteafor.finetune(summarizer, [story(1)], validation=[updated(story(0))], steps=1)
+
+
+SIGNS = st.text(string.punctuation + string.whitespace + "“”‘’«»—–…\u00a0\u200b。", max_size=3)
+WORDS = st.text("abcéжß雨12", min_size=1, max_size=5)
+
+
+@given(st.lists(st.tuples(WORDS, SIGNS, SIGNS), min_size=1), WORDS)
+def test_only_letters_and_digits_tell_documents_apart(parts, extra):
+    one = "".join(word + sign for word, sign, _ in parts)
+    other = "".join(sign + word.upper() for word, _, sign in parts)
+    assert leakage.document_hash(one) == leakage.document_hash(other)
+    assert leakage.document_hash(one) != leakage.document_hash(one + extra)
+
+
+def test_short_summaries_and_texts_of_signs_join_nothing():
+    pairs = [("One mill shut.", "The mill has shut today."), ("+++", "a"), ("---", "b")]
+    held_out = [("Two mills shut.", [pairs[0][1]]), ("***", ["c"])]
+    assert leakage.training_data(pairs, [], held_out).pairs == pairs
+
+
+def test_each_training_row_is_hashed_once_and_each_validation_row_tokenized_once(
+    command, train_flags, monkeypatch
+):
+    hashed, tokenized = [], []
+    normalize, example = leakage.letters_and_digits, rteafor.data.Batcher.example
+    monkeypatch.setattr(leakage, "letters_and_digits", lambda x: hashed.append(x) or normalize(x))
+    monkeypatch.setattr(
+        rteafor.data.Batcher, "example", lambda s, *x: tokenized.append(x) or example(s, *x)
+    )
+    command(*train_flags, "--save-every", 2)
+    assert hashed.count(tiny.pairs(1)[0][0]) == 1
+    assert tokenized.count(tiny.pairs(11)[10]) == 1

@@ -12,7 +12,7 @@ import torch
 import rteafor
 from rteafor.app import cli
 from rteafor.app.files import headlines
-from rteafor.app.runs.training import Plan
+from rteafor.app.runs.plan import make_plan
 from rteafor.support.tokenizer import PegasusTokenizer
 
 PAIRS = tiny.pairs(10)
@@ -87,9 +87,9 @@ def test_it_resumes_exports_and_serves(command, stopped, flags):
 
 def test_the_headlines_bring_a_model_and_lengths_and_another_model_keeps_its_rate(hf_folders):
     typed = cli.parse("train", ["--dataset", "Headlines"])
-    plan = Plan(typed)
+    plan = make_plan(typed)
     assert (plan.options.model, plan.recipe.max_source_len, plan.search.max_len) == ("tiny", 48, 32)
-    other = Plan(typed | {"model": str(hf_folders["bart"])}).recipe
+    other = make_plan(typed | {"model": str(hf_folders["bart"])}).recipe
     assert (other.lr, other.max_source_len) == (3e-5, 48)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rteafor
-from rteafor.app.runs.ablations import Variant, varied
+from rteafor.app.runs.ablations import Variant, VariedViews
 from rteafor.data import Batch
 
 
@@ -33,8 +33,10 @@ def views(summarizer, seed=0, rows=2000, beta=0.4, **changes):
     """Which tokens (B, 2, T - 1) of a summary are replaced, and what the views hold there."""
     true = torch.full((rows, 41), 200)
     torch.manual_seed(seed)
-    plain = torch.stack([true, rteafor.mask_tokens(true, summarizer.mask_id, beta)], dim=1)
-    found = varied(plain, Variant(**changes), summarizer.mask_id, [], beta)
+    masked = rteafor.mask_tokens(true, summarizer.mask_id, beta)
+    first_beta = changes.get("first_beta", beta)
+    varied = VariedViews(Variant(**changes), first_beta, summarizer.mask_id, [], range(0))
+    found = varied.views(true, masked)
     assert (found[..., 0] == 200).all()
     return found[..., 1:] != 200, found[..., 1:]
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 import tiny
 
-from experiments import measures, webnlg
+from experiments import webnlg
 from experiments.cli import main
 from experiments.recipes import RECIPES
+from experiments.seeds import Study
 
 FACTS = ['Oak_Mill | openedIn | "1901"', "Oak_Mill | owner | McKay_Farms"]
 
@@ -65,7 +66,7 @@ def test_the_gain_by_facts_is_of_the_rows_that_have_so_many():
         return [{"scores": scores, "facts": facts, "documents": range(4)}]
 
     runs = {"a": run([1, 2, 3, 6]), "b": run([0] * 4)}
-    numbers = measures.joined(runs, ["scores", "facts"], [("a", "b")])
+    numbers = Study(runs, [("a", "b")]).results(["scores", "facts"])
     found = numbers["differences"]["a"]["by_facts"]
     assert {n: x["rouge2"]["difference"] for n, x in found.items()} == {"1": 1, "2": 2, "5": 4.5}
     assert numbers["facts"]["a"]["means"] == [3]

@@ -13,7 +13,8 @@ import rteafor
 from rteafor import beam, data
 from rteafor.app.files import demo
 from rteafor.app.runs import ablations
-from rteafor.support import devices, settings
+from rteafor.support import devices, methods, settings
+from rteafor.support.leakage import TrainingData
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ["bart", "pegasus"]
@@ -171,15 +172,16 @@ def trainer(summarizer, rows=8, device="cpu", precision="fp32", max_tokens=150, 
     """With beta 1, no mask depends on the device or on the cut into micro-batches."""
     chosen = {"steps": 3, "batch_size": 4, "beta": 1, "alpha": 0.5, "lr": 1e-3} | chosen
     recipe, search = rteafor.make_recipe(summarizer.model.config, {"max_target_len": 32}, chosen)
-    machine = devices.Machine(device, precision, max_tokens, 8)
-    where = chosen.get("rank", 0), chosen.get("world_size", 1)
-    return rteafor.Trainer(summarizer, pairs(rows), [], recipe, search, machine, *where)
+    where = settings.pick(["rank", "world_size"], chosen)
+    machine = devices.Machine(device, precision, max_tokens, 8, **where)
+    data = TrainingData(pairs(rows), [], set())
+    return rteafor.Trainer(summarizer, data, recipe, search, machine)
 
 
 def updates(trainer):
     recipe = trainer.recipe
     steps = range(1, recipe.steps + 1)
-    return list(trainer.batcher.updates(trainer.pairs, recipe.batch_size, recipe.seed, steps))
+    return list(trainer.batcher.updates(trainer.data.pairs, recipe.batch_size, recipe.seed, steps))
 
 
 def best_ids(model, source, mask, search):
@@ -212,7 +214,8 @@ def hf_config(folder):
 
 def variant_method(summarizer, typed):
     method = rteafor.METHODS[typed.get("method", "rteafor")]
-    return ablations.method_for(method, ablations.variant_of(typed, method), summarizer)
+    recipe = rteafor.Recipe(method=method, beta=typed.get("beta", rteafor.BETA))
+    return ablations.method_for(recipe, ablations.variant_of(typed, method), summarizer)
 
 
 def method_of(summarizer, **typed):
@@ -221,4 +224,4 @@ def method_of(summarizer, **typed):
     known = (
         vars(rteafor.Recipe()) | typed | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
     )
-    return partial(method, **settings.pick(settings.arguments(method), known))
+    return partial(method, **settings.pick(methods.arguments(method), known))

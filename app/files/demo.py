@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...data import Pair
 from ...support.summarizer import Summarizer
 from ...support.tiny import TINY, from_scratch, learn_tokenizer
-from .readers import Row
+from .rows import Row
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
 # Smaller than --model tiny, and with torch's own random weights: templates are quickly learned.

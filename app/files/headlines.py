@@ -11,7 +11,7 @@ import torch
 
 from ...support.messages import UserError, cause, reading
 from ..console import note
-from .readers import Row
+from .rows import Row
 
 URL = "https://kdd.ics.uci.edu/databases/reuters21578/reuters21578.tar.gz"
 SHA256 = "3bae43c9b14e387f76a61b6d82bf98a4fb5d3ef99ef7e7075ff2ccbcf59f9d30"

@@ -1,21 +1,28 @@
 """What `score` reads: a run's predictions, tables, or files of a text a line."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...support.leakage import mark
-from ...support.messages import UserError, notice
+from ...support.inputs import check_is_text
+from ...support.leakage import document_hash
+from ...support.messages import UserError, notice, one_line, reading
+from ...support.scores import check_lengths, check_references
+from ...support.stored import Json
 from . import readers, text
-from .columns import Columns, plain
-from .readers import Row
+from .columns import Columns, column_named
+from .rows import LINE_PAIRS, Record, Row, as_text, to_rows
+
+LINE_KEYS = {"id", "prediction", "reference", "references", "same_document_as", "learned"}
 
 
 class Prediction(NamedTuple):
     id: str
     text: str
     references: list[str]
-    document: str  # the same for rows of one document, where that is known, and else empty
+    document_hash: str = ""  # if the file has the document
+    same_document_as: str = ""  # the id of an earlier row, if the file says so
     is_learned: bool = False
 
     @property
@@ -23,72 +30,172 @@ class Prediction(NamedTuple):
         return bool(self.references) and not self.is_learned
 
 
-def as_line(row: Row, summary: str, first_id: str, is_left_out: bool) -> dict[str, Any]:
-    """A line of predictions.jsonl. `first_id` is that of the first row with the same document."""
-    line: dict[str, Any] = {"id": row.id, "prediction": summary, "reference": row.summary}
-    line |= {"references": row.references} if len(row.references) > 1 else {}
-    line |= {"same_document_as": first_id} if first_id != row.id else {}
-    return line | ({"learned": True} if is_left_out else {})
+# ---- The lines of a run's predictions.jsonl. -----------------------------------------------------
 
 
-def from_line(line: dict[str, Any], row: Row | None = None) -> Prediction:
-    """A run's line, or a row of a user's table together with what `train` would read of it."""
-    row = row or Row(line["id"], "", (line["reference"],))
-    if type(listed := line.get("references")) is list and listed:
-        texts = (readers.as_text(x, f"Row {row.id}", "references") for x in listed)
-        row = row._replace(summaries=tuple(texts))
-    document = mark_of(row) or str(line.get("same_document_as", row.id))
-    name = next((name for name in line if plain(name) == "prediction"), None)
-    summary = readers.as_text(line.get(name or ""), f"Row {row.id}", name)
-    return Prediction(row.id, summary, row.references, document, line.get("learned") is True)
+def as_line(row: Row, summary: str, first_id: str, is_left_out: bool) -> Json:
+    """`first_id` is that of the first row with the same document."""
+    line: Json = {"id": row.id, "prediction": summary, "reference": row.summary}
+    if len(row.references) > 1:
+        line["references"] = row.references
+    if first_id != row.id:
+        line["same_document_as"] = first_id
+    if is_left_out:
+        line["learned"] = True
+    return line
 
 
-def mark_of(row: Row) -> str:
-    """The apostrophe is one that `summarize` may have put before a text in CSV."""
-    return f"text {mark(row.document.lstrip(chr(39)))}" if row.document.strip() else ""
+def from_line(line: Json) -> Prediction:
+    references = line.get("references") or [line["reference"]]
+    return Prediction(
+        id=line["id"],
+        text=line["prediction"],
+        references=[text for text in references if text.strip()],
+        same_document_as=line.get("same_document_as", ""),
+        is_learned=line.get("learned", False),
+    )
 
 
-def rows_of(path: Path, columns: Columns, are_predictions: bool) -> list[Any]:
-    """A table is read as `train` reads it. Any other file gives its lines."""
-    if not readers.is_readable(path) or text.suffix(path) in readers.LINE_PAIRS:
-        return text.whole_lines(path, columns.encoding)
-    table = list(readers.records(path, columns))
-    rows = readers.to_rows(path, table, columns)
-    for where, record in table if are_predictions else ():
-        if "prediction" not in map(plain, record):
-            remedy = "Name a run, what `summarize --output` wrote, or a .txt of a summary a line."
-            raise UserError(f"{where} has no prediction column. {remedy}")
-    return [from_line(record, row) for (_, record), row in zip(table, rows, strict=True)]
+# ---- One file of any kind. -----------------------------------------------------------------------
 
 
-def read(path: Path, references: list[Path], columns: Columns) -> list[Prediction]:
-    """The rows that can be scored. Their references are their own, unless files are named."""
-    if path.is_dir() and not (path := path / "predictions.jsonl").exists():
-        raise UserError(f"{path.parent} has no {path.name}. Name a run that has finished.")
-    columns = replace(columns, needs_documents=False)
-    files = [rows_of(path, replace(columns, reads_summaries=not references), True)]
-    files += [rows_of(file, columns, False) for file in references]
+class File(NamedTuple):
+    path: Path
+    rows: list[Prediction]
+    has_ids: bool  # and not only the numbers of its rows
+    lines: list[str] | None = None  # if it is no table
 
-    ids = [[row.id for row in file] for file in files if file and type(file[0]) is not str]
-    if any(one != ids[0] and sorted(one) == sorted(ids[0]) for one in ids):
-        raise UserError("The files have the same ids in different orders. Sort them alike.")
 
-    found = []
-    for number, cells in enumerate(text.aligned([path, *references], files), 1):
-        ours, *others = (
-            Prediction(str(number), x, [x] * bool(x.strip()), "") if type(x) is str else x
-            for x in cells
+def read_file(path: Path, columns: Columns, has_predictions: bool) -> File:
+    if path.is_dir() and not readers.is_saved_dataset(path):
+        path /= "predictions.jsonl"
+        if not path.exists():
+            raise UserError(f"{path.parent} has no {path.name}. Name a run that has finished.")
+    if path.name == "predictions.jsonl" and path.with_name("run.json").exists():
+        return read_run(path)
+    if not readers.is_readable(path) or text.suffix(path) in LINE_PAIRS:
+        return read_lines(path, columns.encoding)
+    return read_table(path, columns, has_predictions)
+
+
+def read_run(path: Path) -> File:
+    with reading(path):
+        rows = [from_line(json.loads(line)) for line in path.read_bytes().splitlines()]
+    return File(path, rows, has_ids=True)
+
+
+def read_lines(path: Path, encoding: str) -> File:
+    """A line is a prediction or a reference, according to the file's place in the command."""
+    lines = text.whole_lines(path, encoding)
+    rows = []
+    for number, line in enumerate(lines, 1):
+        check_is_text(line, f"{path}, line {number},")
+        rows.append(Prediction(str(number), line, [line] if line.strip() else []))
+    return File(path, rows, has_ids=False, lines=lines)
+
+
+def read_table(path: Path, columns: Columns, has_predictions: bool) -> File:
+    """It is read as `train` would read it, and has a prediction column too."""
+    records = list(readers.records(path, columns))
+    rows = []
+    for record, row in zip(records, to_rows(path, records, columns), strict=True):
+        prediction = Prediction(
+            id=row.id,
+            text=prediction_in(record) if has_predictions else "",
+            references=references_in(record, row, columns),
+            document_hash=document_hash(row.document) if row.document.strip() else "",
         )
-        texts = {x.document for x in (ours, *others) if x.document.startswith("text ")}
-        if len(texts) > 1:
-            raise UserError(f"The files have different documents in row {number}. Sort them alike.")
-        if others:
-            ours = ours._replace(references=[text for x in others for text in x.references])
-        elif type(cells[0]) is str:
-            raise UserError(f"{path} has a summary a line. Name a file of references after it.")
-        found.append(ours._replace(document=min(texts, default=ours.document)))
-    if not (scored := [row for row in found if row.is_scored]):
+        if record.cells.keys() <= LINE_KEYS:  # it is a copy of a run's line
+            same_as = str(record.cells.get("same_document_as", ""))
+            is_learned = record.cells.get("learned") is True
+            prediction = prediction._replace(same_document_as=same_as, is_learned=is_learned)
+        rows.append(prediction)
+    has_ids = any(column_named("id", list(cells), where) for where, cells in records)
+    return File(path, rows, has_ids)
+
+
+def prediction_in(record: Record) -> str:
+    where, cells = record
+    column = column_named("prediction", list(cells), where)
+    if column is None:
+        remedy = "Name a run, what `summarize --output` wrote, or a .txt of a summary a line."
+        raise UserError(f"{where} has no prediction column. {remedy}")
+    return as_text(cells[column], where, column)
+
+
+def references_in(record: Record, row: Row, columns: Columns) -> list[str]:
+    """A run lists a row's several references under `references`, and the first on its own too."""
+    where, cells = record
+    column = column_named("references", list(cells), where)
+    is_read = columns.reads_summaries and not columns.target_column
+    if not is_read or not isinstance(cells.get(column), list) or not cells[column]:
+        return row.references
+    listed = [as_text(cell, where, column) for cell in cells[column]]
+    if row.summary and row.summary not in listed:
+        remedy = "Name the one to use with --target-column."
+        raise UserError(f"{where} has a summary, and other texts in {column!r}. {remedy}")
+    return [text for text in listed if text.strip()]
+
+
+# ---- The predictions with their references. ------------------------------------------------------
+
+
+def read(
+    path: Path, reference_paths: list[Path], columns: Columns, documents: dict[str, str]
+) -> list[Prediction]:
+    """The rows that can be scored. Their references are their own, unless files are named.
+
+    A run's predictions have no documents in them, so those that are known are given, by id.
+    """
+    columns = replace(columns, needs_documents=False)
+    ours = read_file(path, replace(columns, reads_summaries=not reference_paths), True)
+    others = [read_file(other, columns, False) for other in reference_paths]
+    if ours.lines is not None and not others:
+        raise UserError(f"{path} has a summary a line. Name a file of references after it.")
+
+    files = [ours, *others]
+    count = text.common_length([x.path for x in files], [x.lines or x.rows for x in files])
+    check_ids([file for file in files if file.has_ids])
+    rows = []
+    for place in range(count):
+        row, *beside = (file.rows[place] for file in files)
+        if beside:
+            row = joined(row, beside, documents.get(row.id, ""), place + 1)
+        rows.append(row)
+
+    scored = [row for row in rows if row.is_scored]
+    if not scored:
         raise UserError(f"{path} has no references, so there is nothing to score. Add them.")
-    if left_out := len(found) - len(scored):
-        notice(f"{left_out} of {len(found)} rows are not scored: learned, or with no reference.")
+    if left_out := len(rows) - len(scored):
+        notice(f"{left_out} of {len(rows)} rows are not scored: learned, or with no reference.")
+    check_lengths([row.text] for row in scored)
+    check_references([row.references for row in scored])
     return scored
+
+
+def check_ids(files: list[File]) -> None:
+    """Files are matched row for row, so those that have ids must agree on each."""
+    for file in files[1:]:
+        ours = [row.id for row in files[0].rows]
+        theirs = [row.id for row in file.rows]
+        if ours == theirs:
+            continue
+        if sorted(ours) == sorted(theirs):
+            raise UserError("The files have the same ids in different orders. Sort them alike.")
+        id, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+        raise UserError(
+            f"{files[0].path} has the id {one_line(id, 60)!r} where {file.path} has "
+            f"{one_line(other, 60)!r}. Name the references of these rows. If they are the same "
+            "rows under other ids, remove that id column."
+        )
+
+
+def joined(row: Prediction, beside: list[Prediction], document: str, number: int) -> Prediction:
+    """A prediction with the references that other files have in the same row."""
+    hashes = {one.document_hash for one in (row, *beside) if one.document_hash}
+    if hashes and document.strip():
+        hashes.add(document_hash(document))
+    if len(hashes) > 1:
+        raise UserError(f"The files have different documents in row {number}. Sort them alike.")
+    references = [text for other in beside for text in other.references]
+    return row._replace(references=references, document_hash=min(hashes, default=""))

@@ -2,18 +2,22 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from zipfile import ZipFile
 
 from ...support.messages import UserError, reading
 from . import text
-from .columns import Columns
+from .columns import Columns, plain
+from .rows import Record
 
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+# A text that a spreadsheet would take for a formula, and that is no number. It may follow
+# apostrophes, so that one can always be put before it and later be taken away.
+FORMULA = re.compile(r"'*(?![-+]?[\d.,]+(?:[eE][-+]?\d+)?$)\s*[-+=@]")
 HEADER_WITHIN = 30  # lines: titles, notes and empty rows may come first
 
 
@@ -24,56 +28,79 @@ class OpenQuote(UserError):
         super().__init__(f"{path}, line {line}: a quote opens a field but does not close. {remedy}")
 
 
-def width(cells: list[Any]) -> int:
-    """Up to the last cell that holds something."""
-    return max((place for place, cell in enumerate(cells, 1) if str(cell).strip()), default=0)
+Line = tuple[int, Sequence[object]]  # a line's number, and its cells
+width = text.last_filled
 
 
-def header_among(rows: list[list[str]], columns: Columns) -> tuple[tuple[int, ...], int]:
-    """How well the best of these first rows would do as the header, and its place.
+class HeaderScore(NamedTuple):
+    """How well a row would do as the header. Tuples compare by their first field first."""
+
+    known: int  # how many kinds of column it names
+    fits: bool  # whether the rows below have no more cells than it has
+    has_several: bool  # whether it has more than one cell
+
+
+class Header(NamedTuple):
+    last_line: int
+    separator: str
+    names: list[str]
+
+
+def header_among(rows: list[list[str]], columns: Columns) -> tuple[int, HeaderScore] | None:
+    """The place of the header among a table's first rows, and its score. None if all are empty.
 
     It is the first row that all those below it fit under, since a title is narrower than its table.
     A title that is as wide is told by what follows it: an empty row, or names that we know.
     """
 
     def fits(place: int) -> bool:
-        below, needed = [row for row in rows[place + 1 :] if width(row)], width(rows[place])
-        return bool(below) and all(width(row) <= needed <= len(row) for row in below)
+        below = [row for row in rows[place + 1 :] if width(row)]
+        return bool(below) and all(width(row) <= width(rows[place]) <= len(row) for row in below)
 
     def is_set_apart(place: int) -> bool:
-        has_gap = not width(rows[place - 1]) and any(map(width, rows[place + 1 : place + 2]))
-        return has_gap or all(columns.known([cell]) for cell in rows[place] if cell.strip())
+        is_after_gap = not width(rows[place - 1])
+        is_before_data = place + 1 < len(rows) and width(rows[place + 1]) > 0
+        is_all_names = all(columns.known([cell]) for cell in rows[place] if cell.strip())
+        return (is_after_gap and is_before_data) or is_all_names
 
-    def merit(place: int) -> tuple[int, ...]:
-        known = columns.known(rows[place])
-        return known > 0 and fits(place), known, fits(place), width(rows[place]) > 1
+    def score(place: int) -> HeaderScore:
+        return HeaderScore(columns.known(rows[place]), fits(place), width(rows[place]) > 1)
 
     places = [place for place, row in enumerate(rows[:HEADER_WITHIN]) if width(row)]
-    first = next(filter(fits, places), HEADER_WITHIN)
-    options = [place for place in places if place <= first]
-    if first in places and not columns.known(rows[first]):
-        later = [place for place in places if place > first and columns.known(rows[place])]
+    if not places:
+        return None
+    first_fit = next(filter(fits, places), HEADER_WITHIN)
+    options = [place for place in places if place <= first_fit]
+    if first_fit in places and not columns.known(rows[first_fit]):
+        later = [place for place in places if place > first_fit and columns.known(rows[place])]
         options += list(filter(is_set_apart, later))[:1]
-    best = max(options, key=lambda place: merit(place)[1:], default=None)
-    return ((), 0) if best is None else (merit(best), best)
+    best = max(options, key=score)
+    return best, score(best)
 
 
-def find_header(path: Path, columns: Columns) -> tuple[int, str, list[str]]:
-    """The number of the header's last line, the separator and the column names."""
-    opening = next(text.lines(path, columns.encoding, newline=""), "")
-    declared = re.match(r'"?sep=(.)"?\s*$', opening, re.IGNORECASE)
-    separators = declared[1] if declared else "\t,;|" if text.suffix(path) == ".tsv" else ",;\t|"
-    options = []
+def find_header(path: Path, columns: Columns) -> Header | None:
+    """Each separator is tried, and the one that gives the best header wins."""
+    first_line = next(text.lines(path, columns.encoding, newline=""), "")
+    declared = re.match(r'"?sep=(.)"?\s*$', first_line, re.IGNORECASE)  # as Excel reads it
+    usual = "\t,;|" if text.suffix(path) == ".tsv" else ",;\t|"
+    separators = declared[1] if declared else usual
+
+    scores = []
+    headers = []
     for separator in separators:
-        lines, rows, ends = text.lines(path, columns.encoding, newline=""), [], []
+        lines = text.lines(path, columns.encoding, newline="")
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = []
+        last_lines = []
         with suppress(csv.Error):  # a stray quote has swallowed the rest
-            for cells in islice(reader, bool(declared), 2 * HEADER_WITHIN):
+            for cells in islice(reader, 1 if declared else 0, 2 * HEADER_WITHIN):
                 rows.append(cells)
-                ends.append(reader.line_num)
-        merit, place = header_among(rows, columns)
-        options.append((merit, (ends[place], separator, rows[place]) if merit else (0, "", [])))
-    return max(options, key=lambda option: option[0])[1]
+                last_lines.append(reader.line_num)
+        if found := header_among(rows, columns):
+            place, score = found
+            scores.append((score.known > 0 and score.fits, score))
+            headers.append(Header(last_lines[place], separator, rows[place]))
+    return headers[scores.index(max(scores))] if headers else None
 
 
 def quoted_rows(
@@ -98,82 +125,118 @@ def plain_rows(path: Path, encoding: str, skip: int) -> Iterator[tuple[int, list
     """Rows as a script writes TSV: a line is a row, and a stray quote is text."""
     for number, line in islice(enumerate(text.lines(path, encoding), 1), skip, None):
         cells = line.rstrip("\r\n").split("\t") if line.strip("\r\n") else []
-        yield number, [c[1:-1].replace('""', '"') if QUOTED.fullmatch(c) else c for c in cells]
+        yield number, list(map(unquoted, cells))
+
+
+def unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if QUOTED.fullmatch(cell) else cell
 
 
 def is_line_per_row(path: Path, encoding: str, skip: int, size: int) -> bool:
     """Whether each line of a TSV file is a whole row. One that reads well both ways is refused."""
-    widths = {n: len(cells) for n, cells in plain_rows(path, encoding, skip) if width(cells)}
-    whole_lines, joined = set(widths.values()) == {size}, None
+    sizes = {line: len(cells) for line, cells in plain_rows(path, encoding, skip) if width(cells)}
+    are_lines_whole = set(sizes.values()) == {size}
+    first_joined = None  # the first line that a quote would join to the next
     try:
         for number, cells in quoted_rows(path, encoding, skip, "\t"):
             if len(cells) != size and width(cells):
-                return whole_lines
-            if any("\n" in cell for cell in cells):
-                joined = joined or number
+                return are_lines_whole
+            if first_joined is None and any("\n" in cell for cell in cells):
+                first_joined = number
     except OpenQuote as error:  # if that line is whole, the quote is text and not the fault
-        return whole_lines or widths.get(error.line) == size
-    if whole_lines and joined:
+        return are_lines_whole or sizes.get(error.line) == size
+    if are_lines_whole and first_joined:
         raise UserError(
-            f"{path}, line {joined}: a quote opens here and closes on a later line, so these lines "
-            "could be one row or several. Remove the quote, or save the file as CSV or JSON Lines."
+            f"{path}, line {first_joined}: a quote opens here and closes on a later line, so these "
+            "lines could be one row or several. Remove the quote, or save the file as CSV or JSON "
+            "Lines."
         )
-    return whole_lines
+    return are_lines_whole
 
 
-def records(path: Path, columns: Columns) -> Iterator[tuple[str, dict[str, str]]]:
+def records(path: Path, columns: Columns) -> Iterator[Record]:
     csv.field_size_limit(text.MAX_CHARACTERS)
-    (skip, separator, header), encoding = find_header(path, columns), columns.encoding
-    if not header:
+    header = find_header(path, columns)
+    if header is None:
         return
-    if separator == "\t" and is_line_per_row(path, encoding, skip, len(header)):
-        rows = plain_rows(path, encoding, skip)
+    skip, separator, names = header
+    if separator == "\t" and is_line_per_row(path, columns.encoding, skip, len(names)):
+        rows = plain_rows(path, columns.encoding, skip)
     else:
-        rows = quoted_rows(path, encoding, skip, separator)
-    yield from named(str(path), header, rows, columns)
+        rows = quoted_rows(path, columns.encoding, skip, separator)
+    if "prediction" in map(plain, names):  # `summarize` wrote it, and guarded against formulas
+        rows = ((number, list(map(without_apostrophe, cells))) for number, cells in rows)
+    yield from with_names(str(path), names, rows, columns)
 
 
-def named(
-    where: str, header: list[str], rows: Iterable[tuple[int, list[Any]]], columns: Columns
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    columns.find(header, where)
+def without_apostrophe(cell: str) -> str:
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+
+
+def with_names(
+    where: str, header: list[str], rows: Iterable[Line], columns: Columns
+) -> Iterator[Record]:
+    columns.find(header, where)  # a wrong header is a likelier fault than a wrong row
     header = header[: width(header)]  # without a spreadsheet's unused columns
     # A repeated name gets a space, so that its column is not lost.
     names = [name + " " * header[:place].count(name) for place, name in enumerate(header)]
     for number, cells in rows:
-        if not width(cells) and not (len(header) == 1 and cells == [""]):  # "" is an empty text
+        is_empty_text = len(header) == 1 and cells == [""]  # the line is "", with its quotes
+        if not width(cells) and not is_empty_text:
             continue
         if not width(cells) <= len(header) <= len(cells):
             problem = f"line {number}: {len(cells)} fields, but the header has {len(header)}"
             raise UserError(f"{where}, {problem}. Name every column, and quote any separator.")
-        yield f"{where}, line {number}", dict(zip(names, cells, strict=False))
+        yield Record(f"{where}, line {number}", dict(zip(names, cells, strict=False)))
 
 
-def workbook(path: Path, columns: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+# ---- Workbooks. ----------------------------------------------------------------------------------
+
+
+class Sheet(NamedTuple):
+    where: str
+    header: list[str]
+    body: list[Line]
+
+
+def workbook(path: Path, columns: Columns) -> Iterator[Record]:
     """The one sheet that has documents. A formula gives the value that was saved with it."""
     import openpyxl
-    from openpyxl.utils.escape import unescape
 
-    def values(row: tuple[Any, ...]) -> list[Any]:
-        """Up to the last cell that holds something: a format alone makes a cell too."""
-        end = max((place for place, cell in enumerate(row, 1) if cell is not None), default=0)
-        return ["" if x is None else unescape(x) if isinstance(x, str) else x for x in row[:end]]
-
-    found = []
+    sheets = []
     with reading(path, "Save it again as .xlsx, with no password"), path.open("rb") as file:
         text.check_unpacked(path, sum(part.file_size for part in ZipFile(file).infolist()))
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # or every row is filled out to the farthest cell
-            rows = [values(row) if row else [] for row in sheet.values]
-            start = next((place for place, cells in enumerate(rows) if cells), len(rows))
-            if top := rows[start : start + 2 * HEADER_WITHIN]:
-                gap = [""] * max(map(len, top))
-                place = start + header_among([[*map(str, x), *gap] for x in top], columns)[1]
-                body = [(n, x + gap) for n, x in enumerate(rows[place + 1 :], place + 2) if x]
-                found.append((f"{path}, sheet {sheet.title!r}", list(map(str, rows[place])), body))
+            rows = [sheet_row(row) if row else [] for row in sheet.values]
+            if any(rows):
+                sheets.append(as_sheet(f"{path}, sheet {sheet.title!r}", rows, columns))
+
     is_usable = columns.sources if columns.needs_documents else columns.known
-    usable = [sheet for sheet in found if is_usable(sheet[1])]
+    usable = [sheet for sheet in sheets if is_usable(sheet.header)]
     if len(usable) > 1:
-        raise UserError(f"Both {usable[0][0]} and {usable[1][0]} have documents. Keep one sheet.")
-    for where, header, body in (usable or found)[:1]:
-        yield from named(where, header, body, columns)
+        first, second, *_ = usable
+        raise UserError(f"Both {first.where} and {second.where} have documents. Keep one sheet.")
+    if sheets:
+        sheet = usable[0] if usable else sheets[0]  # the first then says which column it lacks
+        yield from with_names(sheet.where, sheet.header, sheet.body, columns)
+
+
+def sheet_row(row: Sequence[object]) -> list[object]:
+    """Up to the last cell that holds something: a format alone makes a cell too."""
+    from openpyxl.utils.escape import unescape
+
+    end = max((number for number, cell in enumerate(row, 1) if cell is not None), default=0)
+    cells = ["" if cell is None else cell for cell in row[:end]]
+    return [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def as_sheet(where: str, rows: list[list[object]], columns: Columns) -> Sheet:
+    start = next(place for place, cells in enumerate(rows) if cells)
+    top = rows[start : start + 2 * HEADER_WITHIN]
+    blanks = [""] * max(map(len, top))  # a workbook leaves out the empty cells at a row's end
+    found = header_among([[*map(str, cells), *blanks] for cells in top], columns)
+    place = start + (found[0] if found else 0)
+    below = enumerate(rows[place + 1 :], place + 2)
+    body: list[Line] = [(number, [*cells, *blanks]) for number, cells in below if cells]
+    return Sheet(where, list(map(str, rows[place])), body)

@@ -1,116 +1,150 @@
 """summarize's own files: documents and tables in, and the user's table out again."""
 
 import csv
+import io
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from tempfile import gettempdir
+from zipfile import BadZipFile, ZipFile
 
-from ...support.atomic import staged
-from ...support.messages import UserError, notice
+from ...support.atomic import staged, write_files, writing
+from ...support.messages import UserError, notice, suppress_notices
 from . import readers, text
-from .columns import Columns
+from .columns import Columns, column_named
+from .rows import to_rows
+from .tables_in import FORMULA
 
-Record = dict[str, Any]
+Cells = dict[str, object]  # a row, by column
 CELL_LIMIT = 32_767  # characters, in Excel
-FORMULA = re.compile(r"(?![-+]?[\d.,]+(?:[eE][-+]?\d+)?$)\s*[-+=@]")  # as a spreadsheet reads CSV
 UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def read(names: list[str], columns: Columns) -> tuple[list[str], list[Record]]:
+def read(names: list[str], columns: Columns) -> tuple[list[str], list[Cells]]:
     """The documents, and the rows that they stand in. A plain file is one row: its name."""
-    documents, records = [], []
+    documents = []
+    table: list[Cells] = []
     for path in map(Path, names):
         if readers.is_readable(path):
-            table = list(readers.records(path, columns))
-            documents += [row.document for row in readers.to_rows(path, table, columns)]
-            records += [record for _, record in table]
+            records = list(readers.records(path, columns))
+            documents += [row.document for row in to_rows(path, records, columns)]
+            table += [record.cells for record in records]
         else:
             documents.append(text.read_document(str(path), columns.encoding))
-            records.append({"file": str(path)})
-    return documents, records
+            table.append({"file": str(path)})
+    return documents, table
 
 
-def is_earlier_output(path: Path) -> bool:
-    with suppress(UserError, TypeError):
-        records = readers.records(path, Columns(needs_documents=False, reads_summaries=False))
-        return {tuple(record)[-1:] for _, record in records} == {("prediction",)}
-    return False
-
-
-def check_output(path: Path, records: list[Record]) -> None:
+def check_output(path: Path, table: list[Cells]) -> None:
     """Before the summaries are made, not after."""
     if path.suffix.lower() not in (".csv", ".jsonl", ".xlsx") or path.is_dir():
         raise UserError(f"Cannot write {path}. Name a file that ends in .csv, .jsonl or .xlsx.")
-    if path.exists() and path.stat().st_size and not is_earlier_output(path):
-        raise UserError(f"{path} is no earlier output, so it is not replaced. Name another file.")
-    if any("prediction" in record for record in records):
-        raise UserError("The table has a prediction column already. Rename it.")
+    if column := column_named("prediction", header_of(table), "The table"):
+        raise UserError(f"The table has a prediction column already, {column!r}. Rename it.")
+    if path.exists() and path.stat().st_size and not is_earlier_output(path, table):
+        problem = f"{path} is no earlier output for these rows, or it has been edited since"
+        raise UserError(f"{problem}, so it is not replaced. Name another file.")
     if path.suffix.lower() == ".xlsx":
-        for record in records:
-            for value in *record, *record.values():
-                as_cell(value)
-    with staged(path.parent):
+        for cells in table:
+            for value in [*cells, *cells.values()]:
+                as_cell(value)  # it refuses a text that is too long
+    with staged(path.parent):  # it refuses a folder that cannot be written in
         pass
 
 
-def dumped(value: Any) -> str:
+def is_earlier_output(path: Path, table: list[Cells]) -> bool:
+    """Whether the file is just what we would write for these rows, given its own predictions."""
+    try:
+        records = readers.records(path, Columns(needs_documents=False, reads_summaries=False))
+        summaries = [str(record.cells["prediction"]) for record in records]
+        if len(summaries) != len(table):
+            return False
+        with suppress_notices():
+            ours = as_bytes(path, table, summaries)
+        if path.suffix.lower() == ".xlsx":
+            return workbook_parts(ours) == workbook_parts(path.read_bytes())
+        return ours == path.read_bytes()
+    except (UserError, TypeError, KeyError, BadZipFile):
+        return False
+
+
+def workbook_parts(content: bytes) -> dict[str, bytes]:
+    """Its sheets and texts, without the parts that say when and by what it was written."""
+    with ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if name.startswith("xl/")}
+
+
+def write(path: Path, table: list[Cells], summaries: list[str]) -> None:
+    write_files(path.parent, {path.name: as_bytes(path, table, summaries)})
+
+
+def header_of(table: list[Cells]) -> list[str]:
+    return list(dict.fromkeys(name for cells in table for name in cells))
+
+
+def as_bytes(path: Path, table: list[Cells], summaries: list[str]) -> bytes:
+    """The table with a last column of predictions, in the format that the path's suffix names."""
+    header = [*header_of(table), "prediction"]
+    table = [cells | {"prediction": one} for cells, one in zip(table, summaries, strict=True)]
+    if path.suffix.lower() == ".jsonl":
+        lines = "".join(dumped(cells) + "\n" for cells in table)
+        return lines.encode(errors="backslashreplace")
+    grid = [list[object](header), *([cells.get(name) for name in header] for cells in table)]
+    return as_csv(grid) if path.suffix.lower() == ".csv" else as_xlsx(grid)
+
+
+def dumped(value: object) -> str:
     """As JSON, in which a number is spelled as it was read."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{dumped(str(key))}: {dumped(value[key])}" for key in value) + "}"
+        entries = (f"{dumped(str(key))}: {dumped(entry)}" for key, entry in value.items())
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(dumped, value)) + "]"
-    is_number = isinstance(value, readers.Number)
-    return value if is_number else json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, readers.Number):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def as_text(value: Any) -> str:
-    return dumped(value) if isinstance(value, list | dict) else "" if value is None else str(value)
+def as_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        return dumped(value)
+    return "" if value is None else str(value)
 
 
-def as_cell(value: Any) -> str:
-    """As a workbook stores text. openpyxl would cut one that is too long without a word."""
+def as_csv(grid: list[list[object]]) -> bytes:
+    """CSV cannot say that a cell is text, except by the apostrophe that spreadsheets know."""
+    texts = [list(map(as_text, row)) for row in grid]
+    if risky := sum(bool(FORMULA.match(cell)) for row in texts for cell in row):
+        notice(f"{risky} texts got a ' before them, so as not to be formulas. .xlsx needs none.")
+    file = io.StringIO(newline="")
+    for row in texts:
+        csv.writer(file).writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in row)
+    return file.getvalue().encode("utf-8-sig", errors="backslashreplace")
+
+
+def as_cell(value: object) -> str:
+    """As a workbook stores text. openpyxl would silently cut one that is too long."""
     written = UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_text(value))
     if len(written) > CELL_LIMIT:
         raise UserError(f"A text is longer than Excel's {CELL_LIMIT:,} characters. Write .jsonl.")
     return written
 
 
-def write(path: Path, records: list[Record], summaries: list[str]) -> None:
-    header = [*dict.fromkeys(name for record in records for name in record), "prediction"]
-    records = [row | {"prediction": one} for row, one in zip(records, summaries, strict=True)]
-    table: list[list[Any]] = [header, *([row.get(name) for name in header] for row in records)]
-    with staged(path.parent) as stage:
-        if path.suffix.lower() == ".jsonl":
-            lines = "".join(dumped(record) + "\n" for record in records)
-            (stage / path.name).write_bytes(lines.encode(errors="backslashreplace"))
-        elif path.suffix.lower() == ".csv":
-            write_csv(stage / path.name, [list(map(as_text, row)) for row in table])
-        else:
-            write_xlsx(stage / path.name, table)
-
-
-def write_csv(path: Path, table: list[list[str]]) -> None:
-    """CSV cannot say that a cell is text, except by the apostrophe that spreadsheets know."""
-    if risky := sum(bool(FORMULA.match(cell)) for row in table for cell in row):
-        notice(f"{risky} texts got a ' before them, so as not to be formulas. .xlsx needs none.")
-    table = [[f"'{cell}" if FORMULA.match(cell) else cell for cell in row] for row in table]
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(table)
-
-
-def write_xlsx(path: Path, table: list[list[Any]]) -> None:
+def as_xlsx(grid: list[list[object]]) -> bytes:
     import openpyxl
 
     book = openpyxl.Workbook()
-    for row, values in enumerate(table, 1):
+    for row, values in enumerate(grid, 1):
         for column, value in enumerate(values, 1):
             cell = book.active.cell(row, column)
             is_date = hasattr(value, "isoformat") and not getattr(value, "tzinfo", None)
-            if is_date or (isinstance(value, int | float) and abs(value) < 1e15):  # Excel's digits
+            is_number = isinstance(value, int | float) and abs(value) < 1e15  # Excel's digits
+            if is_date or is_number:
                 cell.value = value
             elif written := as_cell(value):
                 cell.value = written
-                cell.data_type = "s"  # whatever it begins with
-    book.save(path)
+                cell.data_type = "s"  # text, whatever it begins with
+    file = io.BytesIO()
+    with writing(Path(gettempdir())):  # openpyxl first writes each sheet there
+        book.save(file)
+    return file.getvalue()

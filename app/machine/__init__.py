@@ -1,1 +1,1 @@
-"""The device, its memory, and several processes."""
+"""Checks of the machine before a run, and several processes."""

@@ -1,64 +1,48 @@
 """A result belongs to what made it: a run is named by its settings, its inputs and its code."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...support.messages import UserError, flag, notice
+from ...support.stored import Json
 from ..options import FIELDS, Flags
-from .folder import Record, Run, folder_for, read_record
+from .folder import Run, first_format, folder_for, has_begun, read_record
+
+OTHER_RUN = "Undo the change to continue that run, or name a new folder with --out."
 
 
 @dataclass
 class Identity:
-    settings: Flags  # those that training reads
+    settings: Flags  # those that decide the weights
     fingerprints: dict[str, str]  # of the data and of the starting model
     code: str
-    version_1_fingerprints: Callable[[], dict[str, str]]
-
-    def differences(self, record: Record) -> dict[str, str]:
-        """From the run that a run.json tells of, in words, by the name of what differs."""
-        now = self.version_1_fingerprints() if record["format_version"] == 1 else self.fingerprints
-        found = {
-            name: f"the {name} differs"
-            for name, stored in record["fingerprints"].items()
-            if not stored.startswith(now.get(name, "-"))
-        }
-        for name, value in self.settings.items():
-            if (before := record["settings"].get(name, FIELDS[name].default)) != value:
-                found[name] = f"{flag(name)} was {before!r} and is now {value!r}"
-        return found | ({"code": "the code differs"} if record["code"][-1] != self.code else {})
 
     def own_folder(self, dataset: str) -> Path:
         method = self.settings["method"].rpartition(":")[2]
         return folder_for(dataset, method, [self.settings, self.fingerprints, self.code])
 
-    def folder(self, typed: Flags) -> Path:
-        """Where the run is. Unfinished work of other code is not passed over unasked."""
-        if typed.get("out"):
-            return Path(typed["out"]).expanduser()
-        own, earlier = self.own_folder(typed["dataset"]), []
-        for other in [] if has_begun(own) else namesakes(own):
-            with suppress(UserError):  # a damaged one is no concern of this run
-                if (record := read_record(other)) and record["command"] == "train":
-                    changed = self.differences(record)
-                    is_open = changed.keys() == {"code"} and not (other / "metrics.json").exists()
-                    if (is_open or not changed) and typed.get("resume") is not False:
-                        return other
-                    if changed and not changed.keys() & typed.keys():  # it is of the same command
-                        earlier.append(f"{other}, where {' and '.join(changed.values())}")
-        if earlier:
-            notice(f"This is a new run. The earlier one is {earlier[0]}.")
-        return own
+    def differences(self, record: Json) -> dict[str, str]:
+        """How the run in a run.json differs from this one: in words, by the name of what does."""
+        found = {}
+        for name, stored in record["fingerprints"].items():
+            now = self.fingerprints.get(name)
+            if not now or not stored.startswith(now):  # the first release kept longer hashes
+                found[name] = f"the {name} differs"
+        for name, now in self.settings.items():
+            before = record["settings"].get(name, FIELDS[name].default)
+            if before != now:
+                found[name] = f"{flag(name)} was {before!r} and is now {now!r}"
+        if record["code"][-1] != self.code:
+            found["code"] = "the code differs"
+        return found
 
-    def check(self, run: Run, typed: Flags) -> bool:
-        """Refuse a folder that holds another run. Returns whether other code last worked on it."""
-        changed = self.differences(run.record) if has_begun(run.folder) else {}
+    def check(self, run: Run, typed: Flags) -> None:
+        """Refuse a folder that holds another run, or one of other code unless --resume is typed."""
+        changed = self.differences(run.record)
         if changed.keys() - {"code"}:
-            remedy = "Undo the change to continue that run, or name a new folder with --out."
-            problem = f"holds another run: {'; '.join(changed.values())}"
-            raise UserError(f"{run.folder} {problem}. {remedy}")
+            problem = f"{run.folder} holds another run: {'; '.join(changed.values())}"
+            raise UserError(f"{problem}. {OTHER_RUN}")
         if changed and not typed.get("resume"):
             is_taken = "out" in typed or run.folder == self.own_folder(typed["dataset"])
             afresh = "move it away or name another --out" if is_taken else "type --no-resume"
@@ -66,12 +50,33 @@ class Identity:
                 f"{run.folder} was trained by other code: it has been edited or upgraded since. "
                 f"To go on with that run under this code, type --resume. To start afresh, {afresh}."
             )
-        return bool(changed)
 
 
-def has_begun(folder: Path) -> bool:
-    """Whether any training has been saved in it."""
-    return any((folder / name).exists() for name in ("checkpoint.pt", "model", "metrics.json"))
+def find_folder(own: Path, identity_in: Callable[[int], Identity], typed: Flags) -> Path:
+    """The run's own folder, unless another holds this run, or unfinished work that other code did.
+
+    `identity_in` gives the command's identity as a run of that format would have recorded it.
+    """
+    if has_begun(own):
+        return own
+    earlier = []
+    for folder in namesakes(own):
+        try:
+            record = read_record(folder)
+            if not record or record["command"] != "train":
+                continue
+            changed = identity_in(first_format(record)).differences(record)
+        except UserError:  # a damaged one is no concern of this run
+            continue
+        is_open = changed.keys() == {"code"} and not (folder / "metrics.json").exists()
+        if (is_open or not changed) and typed.get("resume") is not False:
+            return folder
+        is_same_command = changed.keys().isdisjoint(typed)
+        if changed and is_same_command:
+            earlier.append(f"{folder}, where {' and '.join(changed.values())}")
+    if earlier:
+        notice(f"This is a new run. The earlier one is {earlier[0]}.")
+    return own
 
 
 def namesakes(folder: Path) -> list[Path]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from ... import Summarizer
 from ...model import Config
 from ...support import loading
+from ...support.hashing import digest
 from ...support.hub import locate
-from ...support.leakage import digest
 from ...support.messages import UserError
 from ...support.tiny import TINY
 from ..files import demo
@@ -14,7 +14,8 @@ from ..options import Options, is_ours
 from . import old_formats
 
 
-def from_scratch(options: Options) -> Config | None:
+def scratch_config(options: Options) -> Config | None:
+    """The config of a model that is trained from scratch. None for one that is loaded."""
     if options.model == options.dataset == "demo":
         return demo.CONFIG
     return TINY if is_ours(options.model, "tiny") else None
@@ -36,6 +37,7 @@ def load(name: str | Path) -> Summarizer:
 
 def fingerprint(summarizer: Summarizer) -> str:
     """Of all that decides what it learns and writes, wherever it lies, but for its search."""
+    config = repr(summarizer.model.config)
+    vocabulary = summarizer.tokenizer.files().values()
     weights = (x.numpy().data for x in summarizer.model.state_dict().values())
-    vocabulary, learned = summarizer.tokenizer.files().values(), sorted(summarizer.learned)
-    return digest([repr(summarizer.model.config), *vocabulary, *learned, *weights])
+    return digest([config, *vocabulary, *sorted(summarizer.learned), *weights])

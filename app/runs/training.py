@@ -1,176 +1,317 @@
-"""Training, from flags to a finished run: plan, read the data, make the updates that are left."""
+"""Training, from a plan to a finished run: choose the rows, find the run, make what is left."""
 
+import gc
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
-from ... import Recipe, Summarizer, Trainer, make_recipe, untrained, unused_settings
-from ...support.inputs import as_pairs
-from ...support.leakage import digest, without_held_out
-from ...support.messages import reading
-from ...support.settings import SEARCH, choose, pick
-from ...support.time_budget import updates_that_fit
+from ... import Recipe, Summarizer, Trainer, untrained
+from ...data import Pair
+from ...support import leakage, text_checks, time_budget
+from ...support.hashing import digest
+from ...support.leakage import TrainingData
+from ...support.messages import notice, reading
+from ...support.settings import SEARCH, pick
+from ...support.stored import Json
+from ...support.tiny import from_scratch
 from ...support.tokenizer import PegasusTokenizer
 from ..console import note
 from ..files import corpus, demo
-from ..files.columns import Columns
-from ..machine import hardware, processes, sizing
-from ..machine.processes import RANK, WORLD_SIZE, from_rank_0
-from ..options import NAMES, READING, Flags, announce, options_of
-from . import ablations, checkpointing, code, models, old_formats
+from ..files.corpus import Splits
+from ..files.rows import Row
+from ..machine import checks, processes
+from ..machine.processes import RANK, from_rank_0
+from ..options import Flags, spelled
+from . import ablations, checkpointing, models, old_formats
 from .evaluating import Evaluation, scored_rows
-from .folder import AFRESH, Run, folder_for
-from .identity import Identity, has_begun, namesakes
+from .folder import AFRESH, FORMAT_VERSION, Run, first_format, folder_for, has_begun, read_record
+from .identity import Identity, find_folder, namesakes
+from .plan import Plan, make_plan
+
+ARITHMETIC = ["device", "precision", "max_tokens"]  # they change only rounding and random draws
 
 
-class Plan:
-    """All that can be decided or refused before a large download."""
+class Inputs(NamedTuple):
+    """A run's rows."""
 
-    def __init__(self, typed: Flags) -> None:
-        self.typed, (self.options, preset) = typed, options_of(typed)
-        self.method, method, self.code = code.method_of(typed.get("method", "rteafor"))
-        self.variant = ablations.variant_of(typed, method)
-        self.config = models.from_scratch(self.options) or models.configuration(self.options.model)
-        self.recipe, self.search = make_recipe(self.config, preset, typed | {"method": method})
-        self.machine = sizing.fit(typed, self.config, self.search, self.variant.encoder_passes)
+    data: TrainingData  # those that it trains and validates on
+    decoded: list[Row]  # those that it summarizes afterwards
+    fingerprints: dict[str, str]
 
 
-class Job(Plan):
+def read_inputs(plan: Plan, version: int) -> Inputs:
+    """As a run that began in this format has them."""
+    options = plan.options
+    if version < FORMAT_VERSION:
+        splits = old_formats.load_splits(version, vars(options) | vars(plan.columns))
+        data = old_formats.training_data(version, splits)
+        fingerprints = old_formats.data_fingerprints(version, splits)
+    else:
+        splits = corpus.load_splits(options.dataset, plan.columns)
+        splits["train"] = splits["train"][: options.train_limit]
+        data = training_data(splits)
+        fingerprints = {
+            "train data": fingerprint(data.pairs),
+            "validation data": fingerprint(data.validation),
+            "test data": corpus.fingerprint(splits["test"]),
+        }
+    return Inputs(data, splits[options.split][: options.limit], fingerprints)
+
+
+def training_data(splits: Splits) -> TrainingData:
+    pairs = corpus.pairs_of(splits, "train")
+    validation = corpus.pairs_of(splits, "validation")
+    held_out = [(row.document, row.references) for row in splits["validation"] + splits["test"]]
+    return leakage.training_data(pairs, validation, held_out)
+
+
+def fingerprint(pairs: list[Pair]) -> str:
+    texts = (f"{len(text)} {text}" for text in chain.from_iterable(pairs))
+    return f"{len(pairs)} rows, {digest(texts)}"
+
+
+class Job:
     """A plan with its data and its starting model, which together name its run."""
 
     def __init__(self, typed: Flags) -> None:
         self.began = time.monotonic()
-        super().__init__(typed)
-        options = self.options
-        # If there can be no earlier run, the machine is checked before the downloads too.
-        named = folder_for(options.dataset, self.method.rpartition(":")[2], None)
-        is_first = not (Path(options.out).exists() if options.out else namesakes(named))
-        if is_first:
-            sizing.check_room(options.model, self.config, self.recipe, self.machine)
-        splits = corpus.load(options.dataset, choose(Columns(), typed))
-        splits["train"] = splits["train"][: options.train_limit]
-        pairs, self.validation = (
-            as_pairs([(row.document, row.summary) for row in splits[name]], name)
-            for name in ("train", "validation")
-        )
-        held_out = (row.document for name in ("validation", "test") for row in splits[name])
-        self.pairs = without_held_out(pairs, held_out)
-        self.rows = splits[options.split][: options.limit]
-        self.check_time = cache(self.check_cpu_time)
-        if is_first:
-            self.check_time()
+        self.plan = make_plan(typed)
+        self.inputs_by_format: dict[int, Inputs] = {}
+        self.is_machine_checked = False
 
-        # A model from nothing is told by its config: its weights are the seed's, but vary by CPU.
-        self.start = start = None if models.from_scratch(options) else models.load(options.model)
-        scored_rows(self.rows, start.learned if start else set(), options.split)
-        positions = max(self.config.max_positions, self.search.max_len)
-        model = models.fingerprint(start) if start else repr(self.config)
-        fingerprints = {f"{name} data": corpus.fingerprint(splits[name]) for name in splits}
-        fingerprints["starting model"] = digest([model, str(positions)])
+        # What can be refused is refused before the next download. A run that may be finished
+        # already is not refused for its machine, so that its results can be seen anywhere.
+        is_new = not self.may_have_begun()
+        if is_new:
+            self.check_room()
+        self.version = self.format_of_out()
+        self.inputs_in(self.version)
+        if is_new:
+            self.check_machine()
+        self.start = self.load_start()
+        self.model_fingerprints = self.fingerprint_start()
 
-        training = vars(self.recipe.for_rows(len(self.pairs))) | {"method": self.method}
-        training |= vars(self.variant)
-        del training["epochs"]  # by now they have become steps
-        chores = pick(SEARCH, vars(self.search)) | pick(READING, typed) | vars(self.machine)
-        self.settings = pick(NAMES["train"], vars(options) | training | chores)
-        earlier = cache(lambda: old_formats.fingerprints(self.settings, self.start))
-        self.identity = Identity(training, fingerprints, self.code, earlier)
+    # ---- Which run is this? ----------------------------------------------------------------------
 
-    def check_cpu_time(self) -> None:
-        """A token is about four characters, and the backward pass takes twice the forward one."""
-        recipe, pairs = self.recipe.for_rows(len(self.pairs)), self.pairs
-        S = fmean(min(len(document) / 4, recipe.max_source_len) for document, _ in pairs)
-        T = fmean(min(len(summary) / 4, recipe.max_target_len) for _, summary in pairs)
-        rows = recipe.steps * min(recipe.batch_size, len(pairs))
-        flops = 3 * rows * sizing.forward_flops(self.config, S, T, rows=2)
-        if self.machine.device == "cpu" and recipe.hours is None:
-            hardware.check_cpu_time(flops, self.machine.precision, "device" in self.typed)
+    def may_have_begun(self) -> bool:
+        options = self.plan.options
+        if options.out:
+            return Path(options.out).expanduser().exists()
+        method = self.plan.method.name.rpartition(":")[2]
+        return bool(namesakes(folder_for(options.dataset, method, key=None)))
+
+    def format_of_out(self) -> int:
+        """That in which the run in --out began. Any other run is first taken to be of today's."""
+        if self.plan.options.out and RANK == 0:
+            folder = Path(self.plan.options.out).expanduser()
+            record = read_record(folder)
+            if record and record["command"] == "train" and has_begun(folder):
+                return first_format(record)
+        return FORMAT_VERSION
+
+    def inputs_in(self, version: int) -> Inputs:
+        if version not in self.inputs_by_format:
+            self.inputs_by_format[version] = read_inputs(self.plan, version)
+        return self.inputs_by_format[version]
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.inputs_in(self.version)
+
+    def load_start(self) -> Summarizer | None:
+        """The starting model. One from scratch is made later, when it is sure to be needed."""
+        options = self.plan.options
+        start = None if models.scratch_config(options) else models.load(options.model)
+        scored_rows(self.inputs.decoded, start.learned if start else set(), options.split)
+        return start
+
+    def fingerprint_start(self) -> dict[int, str]:
+        """By format. A model from scratch is told by its config: its weights vary with the CPU."""
+        config = self.plan.config
+        model = models.fingerprint(self.start) if self.start else repr(config)
+        positions = max(config.max_positions, self.plan.search.max_len)
+        since_format_2 = digest([model, str(positions)])
+        in_format_1 = old_formats.model_fingerprint_of_format_1(self.start or config)
+        return {1: in_format_1, 2: since_format_2, FORMAT_VERSION: since_format_2}
+
+    def identity_in(self, version: int) -> Identity:
+        inputs = self.inputs_in(version)
+        settings = self.plan.deciding_settings(len(inputs.data.pairs))
+        if version < FORMAT_VERSION and settings["save_every"] is None:
+            del settings["save_every"]  # those runs recorded it even where nobody had typed it
+        fingerprints = inputs.fingerprints | {"starting model": self.model_fingerprints[version]}
+        return Identity(settings, fingerprints, self.plan.method.code)
+
+    def folder(self) -> Path:
+        options = self.plan.options
+        if options.out:
+            return Path(options.out).expanduser()
+        own = self.identity_in(FORMAT_VERSION).own_folder(options.dataset)
+        return find_folder(own, self.identity_in, self.plan.typed)
+
+    def open_run(self) -> Run:
+        folder = self.folder()
+        record = read_record(folder)
+        if record and record["command"] == "train" and has_begun(folder):
+            self.version = first_format(record)
+        identity = self.identity_in(self.version)
+        settings = self.plan.all_settings(len(self.inputs.data.pairs))
+        run = Run(folder, "train", settings, identity.code, identity.fingerprints)
+        identity.check(run, self.plan.typed)
+        return run
+
+    # ---- Will the machine do? --------------------------------------------------------------------
+
+    def check_room(self) -> None:
+        plan = self.plan
+        checks.check_room(plan.options.model, plan.config, plan.recipe, plan.machine)
+
+    def check_machine(self) -> None:
+        if not self.is_machine_checked:
+            plan = self.plan
+            self.check_room()
+            is_chosen = "device" in plan.typed
+            pairs = self.inputs.data.pairs
+            checks.check_cpu_time(plan.config, plan.recipe, plan.machine, pairs, is_chosen)
+            self.is_machine_checked = True
+
+    # ---- Making it. ------------------------------------------------------------------------------
 
     def finish(self) -> Evaluation | None:
         """Train if need be. Returns the trained model, except in processes that only help."""
-        run = None
-        if RANK == 0:
-            run = Run(self.identity.folder(self.typed), "train", self.settings, self.code)
-        is_done = run and not self.identity.check(run, self.typed) and "best" in run.record
-        with run.claimed() if run and not is_done else nullcontext():
-            with processes.joined(self.machine.device):
-                if from_rank_0(bool(run and not is_done and self.take_over(run))):
+        if RANK > 0:
+            with processes.joined(self.plan.machine.device):
+                self.version, has_updates_left = from_rank_0(None)
+                if has_updates_left:
+                    self.train(None)
+            return None
+
+        run = self.open_run()
+        with nullcontext() if run.has_finished_training() else run.claimed():
+            # Another process may have worked in the folder until we claimed it.
+            self.identity_in(self.version).check(run, self.plan.typed)
+            has_updates_left = not run.has_finished_training()
+            with processes.joined(self.plan.machine.device):
+                from_rank_0((self.version, has_updates_left))
+                if has_updates_left:
                     self.train(run)
             self.start = None  # the search needs the memory
-            return self.trained(run) if run else None
-
-    def take_over(self, run: Run) -> bool:
-        """Make it this code's run. Returns whether there are updates left to make."""
-        record = run.record
-        if self.identity.check(run, self.typed):
-            earlier = {"version_1": dict(record)} if record["format_version"] == 1 else {}
-            record |= earlier | {"code": [*record["code"], self.code]}
-        elif not has_begun(run.folder) and "saved_step" not in record:
-            record |= {"code": [self.code]}
-        run.update_record(fingerprints=self.identity.fingerprints)
-        return "best" not in record
-
-    def starting_model(self) -> Summarizer:
-        if self.config is demo.CONFIG:
-            return demo.untrained(self.pairs, self.recipe.seed)
-        return self.start or untrained(self.pairs, seed=self.recipe.seed)
+            gc.collect()
+            return self.trained(run)
 
     def train(self, run: Run | None) -> None:
-        sizing.check_room(self.options.model, self.config, self.recipe, self.machine)
-        self.check_time()
-        summarizer, state = self.starting_model(), dict[str, Any]()
+        """Nothing is written until all that the folder holds has been read and found to fit."""
+        self.check_machine()
+        state: Json = {}
         if run:
-            hidden = unused_settings(self.recipe.method)
-            hidden += [] if self.recipe.hours is None else ["steps", "warmup"]  # not yet known
-            announce(self.settings | dict.fromkeys(hidden) | {"out": run.folder})
-            sizing.check_disk(run.folder, self.config)
-            state = run.resume()
-            if "version_1" in run.record:
-                summarizer.learned |= old_formats.learned(run.folder)
-        # Another version of SentencePiece might have learned another vocabulary.
-        if "vocabulary" in (state := from_rank_0(state)):
-            summarizer.tokenizer = PegasusTokenizer(state["vocabulary"])
-        method = ablations.method_for(self.recipe.method, self.variant, summarizer)
-        recipe, validation = replace(self.recipe, method=method), self.validation if run else []
-        trainer = Trainer(
-            summarizer, self.pairs, validation, recipe, self.search, self.machine, RANK, WORLD_SIZE
-        )
-        if recipe.hours is not None:
-            self.fit_into_hours(trainer, recipe, run, state["step"])
-        with reading(run.checkpoint if run else "The checkpoint", AFRESH):
-            for name in checkpointing.PARTS if (done := state["step"]) else ():
-                if state[name]:  # the scaler's is empty unless the run was in float16
-                    getattr(trainer, name).load_state_dict(state[name])
-        del state
-        processes.take_weights_from_rank_0(trainer.model)
-        checkpointing.follow(trainer, run, done)
+            self.plan.announce(run)
+            checks.check_disk(run.folder, self.plan.config)
+            state = run.read_checkpoint()
+        state = from_rank_0(state)
+        done = state["step"]
 
-    def fit_into_hours(self, trainer: Trainer, recipe: Recipe, run: Run | None, done: int) -> None:
-        """The count is fixed once, and is recorded, so that the run resumes exactly."""
-        if done:
-            steps = from_rank_0(run and run.record["updates"])
-        else:
-            saves = checkpointing.seconds_to_save(trainer, run) if run else (0, 0)
-            rows = [(row.document, row.summary) for row in self.rows] if run else []
-            steps = updates_that_fit(trainer, self.began, self.options.save_every, rows, *saves)
-        trainer.reset(replace(recipe, steps=steps))
-        if run:
-            run.update_record(updates=steps)
-            note(f"{steps} updates fit. To repeat this run, type --steps {steps} for --hours.")
+        trainer = self.make_trainer(run, state)
+        with reading(run.checkpoint if run else "The checkpoint", AFRESH):
+            checkpointing.restore(trainer, state)
+        del state  # it is three times the model's size
+        processes.take_weights_from_rank_0(trainer.model)
+        if run is None:
+            checkpointing.help_to_train(trainer, done)
+            return
+
+        log_length = run.log_bytes_until(done)
+        best = checkpointing.restore_best(trainer, run)
+        self.take_over(run, trainer)
+        run.cut_log(log_length)  # the updates after the checkpoint will be made again
+        checkpointing.share_hashes(best, trainer, run)
+        del best
+        checkpointing.train_and_save(trainer, run, done)
+
+    def make_trainer(self, run: Run | None, state: Json) -> Trainer:
+        plan = self.plan
+        data = self.inputs.data
+        summarizer = self.starting_model(state.get("vocabulary"))
+        if state["step"] == 0:
+            text_checks.check_pairs(summarizer.tokenizer, data.pairs, plan.recipe)
+        if run is None:
+            data = data._replace(validation=[])  # rank 0 validates alone
+        elif "version_1" in run.record:  # release 0.2 went on with it, on other rows
+            summarizer.learned |= old_formats.learned(run.folder)
+
+        method = ablations.method_for(plan.recipe, plan.variant, summarizer)
+        recipe = replace(plan.recipe, method=method)
+        trainer_for = partial(Trainer, summarizer, data, search=plan.search, machine=plan.machine)
+        if recipe.hours is None:
+            return trainer_for(recipe)
+        if state["step"] > 0:  # the count was fixed when the run began, so it resumes exactly
+            steps = from_rank_0(run.record["updates"] if run else None)
+            return trainer_for(replace(recipe, steps=steps))
+        return trainer_for(self.fit_into_hours(trainer_for, recipe, run))
+
+    def starting_model(self, vocabulary: bytes | None) -> Summarizer:
+        """A model from scratch goes on with the vocabulary in its checkpoint, if it has one."""
+        if self.start:
+            return self.start
+        config, seed = self.plan.config, self.plan.recipe.seed
+        if vocabulary:
+            return from_scratch(config, PegasusTokenizer(vocabulary), seed)
+        if config is demo.CONFIG:
+            return demo.untrained(self.inputs.data.pairs, seed)
+        return untrained(self.inputs.data.pairs, seed=seed)
+
+    def fit_into_hours(
+        self, trainer_for: partial[Trainer], recipe: Recipe, run: Run | None
+    ) -> Recipe:
+        if run is None:
+            return time_budget.fit_into_hours(trainer_for, recipe, self.began)
+        documents = [row.document for row in self.inputs.decoded]
+        saves = checkpointing.save_costs(self.plan.config, recipe, run)
+        recipe = time_budget.fit_into_hours(trainer_for, recipe, self.began, documents, saves)
+        note(
+            f"{recipe.steps} updates fit. To repeat this run, type --steps {recipe.steps} for "
+            "--hours."
+        )
+        return recipe
+
+    def take_over(self, run: Run, trainer: Trainer) -> None:
+        """Record that this command, this code and this machine make the next updates."""
+        news = run.circumstances()
+        news["code"] = appended(run.record["code"], run.code)
+        news["trained_with"] = appended(trained_with(run), pick(ARITHMETIC, run.settings))
+        if trainer.recipe.hours is not None:
+            news["updates"] = trainer.recipe.steps
+        run.update_record(**news)
 
     def trained(self, run: Run) -> Evaluation:
-        """The weights that validated best, which take on the search of this command."""
+        """The weights that validated best, with the search of this command."""
         summarizer = models.load(run.model)
-        search = replace(summarizer.search, **pick(SEARCH, vars(self.search)))
-        if search != summarizer.search:
+        summarizer.search = replace(summarizer.search, **pick(SEARCH, vars(self.plan.search)))
+        summarizer.learned |= self.inputs.data.hashes  # an earlier release kept fewer
+        if run.checkpoint.exists():  # only now is the model known to be whole
+            run.checkpoint.unlink(missing_ok=True)
+        if run.record["code"][-1] != run.code:
             with run.claimed():
-                replace(summarizer, search=search).save(run.model)
-        if run.checkpoint.exists():  # now that the model is known to be whole
-            run.checkpoint.unlink()
-        summarizer.search = search
+                run.update_record(code=[*run.record["code"], run.code])
+
         note(f"Using the weights of update {run.record['best']['step']}.")
-        return Evaluation(run, summarizer, self.machine, self.rows)
+        used = pick(self.plan.typed, trained_with(run)[-1])
+        if other := {name: value for name, value in used.items() if value != run.settings[name]}:
+            notice(
+                f"They were trained with {' '.join(spelled(other))}. To train them again as typed, "
+                "name a new folder with --out."
+            )
+        return Evaluation(run, summarizer, self.plan.machine, self.inputs.decoded)
+
+
+def trained_with(run: Run) -> list[Flags]:
+    """The ARITHMETIC of each machine that has made updates. Old formats kept only the last."""
+    return run.record.get("trained_with") or [pick(ARITHMETIC, run.record["settings"])]
+
+
+def appended(history: Sequence[object], latest: object) -> list[object]:
+    return list(history) if history[-1] == latest else [*history, latest]

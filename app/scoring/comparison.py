@@ -3,99 +3,146 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
 from ...support.messages import UserError, one_line
-from ...support.scores import ROUGES, check_lengths, rouge_by_row
+from ...support.scores import ROUGES, rouge_by_row
 from ..files.corpus import groups
 from ..files.predictions import Prediction
+from ..files.rows import Row
 from . import tables
 
 DRAWS = 10_000
 FEWEST = 30  # documents. From fewer, resampling gives an interval that is too narrow
 Rows = list[Prediction]
-Intervals = dict[str, dict[str, Any]]  # for each score: its difference, and low and high or None
 
 
-def key(row: Any) -> tuple[str, ...]:
+class Interval(TypedDict):
+    difference: float
+    low: float | None  # these two are None if there are too few documents
+    high: float | None
+
+
+Intervals = dict[str, Interval]  # by the score's name
+Bounds = tuple[float, float] | tuple[None, None]
+AnyRow = TypeVar("AnyRow", Row, Prediction)
+
+
+def key(row: Row | Prediction) -> tuple[str, ...]:
     return row.id, *sorted(map(str.strip, row.references))
 
 
-def in_order(rows: list[Any]) -> list[Any]:
+def in_order(rows: list[AnyRow]) -> list[AnyRow]:
     return sorted(rows, key=key)
 
 
 def paired(ours: Rows, theirs: Rows, names: Sequence[str]) -> tuple[Rows, Rows]:
     """Both in one order. They must hold the same rows."""
-    counts = Counter(map(key, ours)), Counter(map(key, theirs))
-    for name, alone in zip(names, (counts[0] - counts[1], counts[1] - counts[0]), strict=True):
+    our_keys = Counter(map(key, ours))
+    their_keys = Counter(map(key, theirs))
+    for name, alone in (names[0], our_keys - their_keys), (names[1], their_keys - our_keys):
         if alone:
-            problem = f"the id {one_line(min(alone)[0], 60)!r} with its reference is only in {name}"
+            id, *_ = min(alone)
+            problem = f"the id {one_line(id, 60)!r} with its reference is only in {name}"
             remedy = "Compare predictions of the same data, with the same --split and --limit."
             raise UserError(f"The rows differ: {problem}. {remedy}")
     return in_order(ours), in_order(theirs)
 
 
 def by_row(rows: Rows) -> np.ndarray:
-    """ROUGE (rows, scores)."""
-    check_lengths([row.text, *row.references] for row in rows)
-    texts = [row.text for row in rows], [row.references for row in rows]
-    return np.array([row.mean(0) for row in rouge_by_row(*texts, sys.stderr.isatty())])
+    """ROUGE (rows, scores). A row with several references has their mean."""
+    summaries = [row.text for row in rows]
+    references = [row.references for row in rows]
+    scores = rouge_by_row(summaries, references, progress=sys.stderr.isatty())
+    return np.array([row.mean(0) for row in scores])
 
 
 def documents(*systems: Rows) -> list[int]:
-    """A number for each row's document. Rows that share an id share one."""
-    return groups([row.id for row in systems[0]], *([row.document for row in x] for x in systems))
+    """A number for each row's document. Rows that share an id share a document."""
+    keys_of_rows = []
+    for rows in zip(*systems, strict=True):
+        keys = [("id", rows[0].id)]
+        keys += [("id", row.same_document_as) for row in rows if row.same_document_as]
+        keys += [("text", row.document_hash) for row in rows if row.document_hash]
+        keys_of_rows.append(keys)
+    return groups(keys_of_rows)
 
 
-def farthest_apart(
-    names: Sequence[str], rows: Sequence[Rows], scores: Sequence[Any], texts: dict[str, str]
-) -> Iterator[dict[str, str]]:
-    """By ROUGE-1, the two rows where the first system wins by most, and the two where it loses."""
-    order = np.argsort(gaps := scores[1][:, 0] - scores[0][:, 0], kind="stable")
-    for n in [n for n in order[:2] if gaps[n] < 0] + [n for n in order[-2:] if gaps[n] > 0]:
-        row = rows[0][n]
-        document = {"document": texts[row.id]} if row.id in texts else {}
-        written = {f"{names[i]} ({scores[i][n, 0]:.1f})": rows[i][n].text for i in (0, 1)}
-        yield {"id": row.id, **document, "reference": row.references[0], **written}
+class System(NamedTuple):
+    name: str
+    rows: Rows
+    scores: np.ndarray  # what `by_row` gives
 
 
-def bounds(differences: np.ndarray, documents: Sequence[int]) -> list[Any]:
+def farthest_apart(ours: System, theirs: System, texts: dict[str, str]) -> Iterator[dict[str, str]]:
+    """By ROUGE-1, the two rows where ours wins by most, and the two where it loses by most."""
+    lag = theirs.scores[:, 0] - ours.scores[:, 0]
+    order = np.argsort(lag, kind="stable")
+    wins = [place for place in order[:2] if lag[place] < 0]
+    losses = [place for place in order[-2:] if lag[place] > 0]
+    for place in wins + losses:
+        row = ours.rows[place]
+        example = {"id": row.id}
+        if row.id in texts:
+            example["document"] = texts[row.id]
+        example["reference"] = row.references[0]
+        for system in ours, theirs:
+            example[f"{system.name} ({system.scores[place, 0]:.1f})"] = system.rows[place].text
+        yield example
+
+
+def bounds(differences: np.ndarray, documents: Sequence[int]) -> list[Bounds]:
     """Each score's 95% interval for the mean of paired differences (seeds, rows, scores).
 
     Other documents would give another mean, so the documents are resampled, each with all its rows:
     the paired bootstrap. Other training seeds would too, but a few are too few to resample, so
     their spread is added as Student's t. Noise of one row under one seed counts in both.
     """
-    _, document, sizes = np.unique(documents, return_inverse=True, return_counts=True)
-    (seeds, _, scores), N, rng = differences.shape, len(sizes), np.random.default_rng(0)
+    seeds, _, scores = differences.shape
+    _, document_of_row, sizes = np.unique(documents, return_inverse=True, return_counts=True)
+    N = len(sizes)
     if N < FEWEST:
-        return [[None, None]] * scores
-    np.add.at(sums := np.zeros((N, scores)), document, differences.mean(0))
-    counts = (np.bincount(rng.integers(N, size=N), minlength=N) for _ in range(DRAWS))
-    means = np.stack([count @ sums / (count @ sizes) for count in counts])  # (DRAWS, scores)
+        return [(None, None)] * scores
+    sums = np.zeros((N, scores))
+    np.add.at(sums, document_of_row, differences.mean(0))
+
+    rng = np.random.default_rng(0)
+    means = np.empty((DRAWS, scores))
+    for draw in range(DRAWS):
+        times_drawn = np.bincount(rng.integers(N, size=N), minlength=N)
+        means[draw] = times_drawn @ sums / (times_drawn @ sizes)
     if seeds > 1:
         standard_error = differences.mean(1).std(0, ddof=1) / seeds**0.5
         means += standard_error * rng.standard_t(seeds - 1, (DRAWS, 1))
-    return np.percentile(means, [2.5, 97.5], axis=0).T.tolist()
+    lows, highs = np.percentile(means, [2.5, 97.5], axis=0).tolist()
+    return list(zip(lows, highs, strict=True))
 
 
 def intervals(differences: np.ndarray, documents: Sequence[int]) -> Intervals:
-    found = zip(ROUGES, differences.mean((0, 1)), bounds(differences, documents), strict=True)
-    return {name: {"difference": gap, "low": low, "high": high} for name, gap, (low, high) in found}
+    found = {}
+    means = differences.mean((0, 1))
+    for name, mean, (low, high) in zip(ROUGES, means, bounds(differences, documents), strict=True):
+        found[name] = Interval(difference=mean, low=low, high=high)
+    return found
 
 
 def table(found: Intervals) -> str:
-    parts = {"difference": "difference", "95% interval, from": "low", "to": "high"}
-    return tables.table({x: {name: found[name][parts[x]] for name in found} for x in parts}, "+")
+    rows: dict[str, tables.Scores] = {
+        "difference": {name: one["difference"] for name, one in found.items()},
+        "95% interval, from": {name: one["low"] for name, one in found.items()},
+        "to": {name: one["high"] for name, one in found.items()},
+    }
+    return tables.table(rows, sign="+")
 
 
 def verdict(found: Intervals, ours: str, theirs: str, score: str = "rouge1") -> str:
     """In words, and by one score alone: the best of four would find more than is there."""
-    low, high, name = found[score]["low"], found[score]["high"], tables.NAMES[score]
-    if low is None:
+    name = tables.NAMES[score]
+    low = found[score]["low"]
+    high = found[score]["high"]
+    if low is None or high is None:
         return f"There is no verdict on {ours} and {theirs}: that takes {FEWEST} documents."
     if low <= 0 <= high:
         return f"These data cannot tell {ours} and {theirs} apart: {name}'s interval holds 0."

@@ -1,11 +1,14 @@
 """Scores, as a table."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from ...support.messages import aligned
 from ...support.scores import ROUGES
 
 NAMES = {name: name.replace("rouge", "ROUGE-") for name in ROUGES}
+
+
+Scores = Mapping[str, float | None]
 
 
 def labelled(label: str, found: dict[str, float]) -> dict[str, dict[str, float]]:
@@ -16,9 +19,11 @@ def labelled(label: str, found: dict[str, float]) -> dict[str, dict[str, float]]
     return {f"{label}, mean of references": found, f"{label}, best reference": best}
 
 
-def cells(scores: dict[str, Any], sign: str = "") -> list[str]:
+def cells(scores: Scores, sign: str = "") -> list[str]:
     return ["-" if scores.get(name) is None else f"{scores[name]:{sign}.2f}" for name in NAMES]
 
 
-def table(rows: dict[str, dict[str, Any]], sign: str = "") -> str:
-    return aligned([["", *NAMES.values()], *([label, *cells(rows[label], sign)] for label in rows)])
+def table(rows: Mapping[str, Scores], sign: str = "") -> str:
+    header = ["", *NAMES.values()]
+    body = [[label, *cells(scores, sign)] for label, scores in rows.items()]
+    return aligned([header, *body])

@@ -14,11 +14,13 @@ from torch import Tensor
 from ...beam import Step, beam_search, block_repeats
 from ...data import Batcher, encode, pad
 from ...model import KeysValues
-from ..devices import choose_machine, for_search, own_random_numbers
+from .. import text_checks
+from ..devices import for_search, own_random_numbers
 from ..inputs import as_text
 from ..messages import UserError, named, progress_bar
 from ..scores import WORD as LETTERS
 from ..settings import SEARCH, check_keywords
+from ..sizing import choose_machine
 from ..summarizer import Summarizer
 from .page import View
 
@@ -46,10 +48,12 @@ class Reader:
     def __init__(self, summarizer: Summarizer, document: str, chosen: Data) -> None:
         self.summarizer, self.tokenizer, t = summarizer, summarizer.tokenizer, summarizer.tokenizer
         self.search = summarizer.chosen_search(chosen, chosen.get("plain_search", False))
-        machine = choose_machine(summarizer.model.config, **chosen, precision="fp32")
+        machine = choose_machine(
+            summarizer.model.config, self.search, chosen | {"precision": "fp32"}
+        )
         self.model, limit = for_search(summarizer.model, machine), self.search.max_source_len
-        summarizer.count_cut([document], "documents", "max_source_len", limit)
-        self.is_cut = len(encode(t, document, limit + 1)) > limit
+        text_checks.check_documents(t, [document], limit)
+        self.is_cut = text_checks.is_cut(t, document, limit)
         self.source = torch.tensor([encode(t, document, limit)], device=machine.device)
         self.sources = self.model.encode(self.source, self.source >= 0)
         vars(self.model)["encode"] = self.encoded  # on our own copy

@@ -1,0 +1,108 @@
+"""The real command at bart-large's size, with random weights, before a long run is trusted to it.
+
+    python -m bench.rehearsal
+
+It trains with --hours on documents of many lengths, validates, is stopped, goes on and searches. It
+needs no download, but 13 GB in the temporary folder. Without a GPU the model is tiny, which shows
+only that this check works.
+"""
+
+import json
+import random
+import string
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tokenizers import ByteLevelBPETokenizer, Tokenizer
+
+import rteafor
+from rteafor.app.console import as_command
+from rteafor.app.flags import Parser
+from rteafor.beam import Search
+from rteafor.model import Config, Transformer
+from rteafor.support import hardware
+from rteafor.support.tokenizer import BartTokenizer
+
+from .workload import BART, shrunk
+
+ROOT = Path(__file__).resolve().parents[1]
+STOP_AFTER = 5  # updates
+RNG = random.Random(0)
+WORDS = ["".join(RNG.choices(string.ascii_lowercase, k=6)) for _ in range(400)]  # a token each
+
+
+def random_text(fewest: int, most: int) -> str:
+    return " ".join(RNG.choices(WORDS, k=RNG.randint(fewest, most)))
+
+
+def write_data(folder: Path, sizes: dict[str, int]) -> None:
+    """Lengths vary on both sides, so that batches are padded, and some documents are cut."""
+    folder.mkdir()
+    for split, size in sizes.items():
+        with (folder / f"{split}.jsonl").open("w") as file:
+            for _ in range(size):
+                row = {"document": random_text(80, 600), "summary": random_text(8, 60)}
+                print(json.dumps(row), file=file)
+
+
+def write_model(folder: Path, config: Config) -> None:
+    bpe = ByteLevelBPETokenizer()
+    special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    text = " ".join(2 * WORDS)
+    bpe.train_from_iterator([text], 2000, special_tokens=special, show_progress=False)
+    tokenizer = BartTokenizer(Tokenizer.from_str(bpe.to_str()))
+    config = replace(config, vocab_size=max(config.vocab_size, tokenizer.size))
+    rteafor.Summarizer(Transformer(config), tokenizer, Search()).save(folder)
+
+
+def stop_in_training(command: list[str], log: Path) -> None:
+    with subprocess.Popen(command) as process:
+        while not log.exists() or log.read_bytes().count(b"\n") < STOP_AFTER:
+            if process.poll() is not None:
+                raise rteafor.UserError("The command ended early. Its own message is above.")
+            time.sleep(0.05)
+        process.terminate()
+
+
+def rehearse(device: str, folder: Path) -> str:
+    is_gpu = device.startswith("cuda")
+    write_model(folder / "model", BART if is_gpu else shrunk(BART))
+    rows = 256 if is_gpu else 8  # two of the largest batches that the search can be given
+    write_data(folder / "data", {"train": 8 * rows, "validation": rows, "test": rows})
+    hours = 0.05 if is_gpu else 0.004
+    run = folder / "run"
+    command = [sys.executable, str(ROOT / "rteafor.py"), "--preset", "xsum", "--device", device]
+    command += ["--dataset", str(folder / "data"), "--model", str(folder / "model")]
+    command += ["--hours", str(hours), "--out", str(run)]
+    if not is_gpu:
+        command += ["--batch-size", "2"]
+
+    stop_in_training(command, run / "log.jsonl")
+    stopped_at = json.loads((run / "run.json").read_bytes()).get("saved_step")
+    if subprocess.run(command).returncode:
+        raise rteafor.UserError("The command failed to go on. Its own message is above.")
+
+    record = json.loads((run / "run.json").read_bytes())
+    log = [json.loads(line) for line in (run / "log.jsonl").read_bytes().splitlines()]
+    validations = sum("validation_loss" in line for line in log)
+    return (
+        f"The command made {len(log)} updates and {validations} validations, went on from update "
+        f"{stopped_at}, and searched {rows} documents in {record['search_precision']}. It took "
+        f"{record['seconds']:.0f} of the {3600 * hours:.0f} seconds that it was given."
+    )
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = Parser(description=__doc__)
+    parser.add_settings(["device"])
+    with as_command(), TemporaryDirectory() as folder:
+        device = hardware.choose_device(parser.typed(argv).get("device"))
+        print(rehearse(device, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

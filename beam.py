@@ -47,13 +47,14 @@ def block_repeats(log_probs: Tensor, tokens: Tensor, size: int) -> None:
     With trigrams, 5 6 7 5 6 ends in 5 6, which was once followed by 7. So 7 is banned.
     """
     n = tokens.size(-1)
-    if not 0 < size <= n:
+    if size == 0 or n < size:  # blocking is off, or there is no n-gram yet
         return
     ngrams = tokens.unfold(-1, size, 1)  # (B, K, n - size + 1, size)
     ending = tokens[..., None, n - size + 1 :]  # (B, K, 1, size - 1)
-    begins_alike = (ngrams[..., :-1] == ending).all(-1)
-    # Adding, because a word may end several n-grams, and a later 0 must not lift its ban.
-    log_probs.scatter_add_(-1, ngrams[..., -1], torch.where(begins_alike, -inf, 0.0))
+    begins_alike = (ngrams[..., :-1] == ending).all(-1)  # (B, K, n - size + 1)
+    bans = torch.where(begins_alike, -inf, 0.0)  # for the last word of each n-gram
+    # A word may end several n-grams. We add their bans up, so that a 0 cannot overwrite a -inf.
+    log_probs.scatter_add_(-1, ngrams[..., -1], bans)
 
 
 def apply_rules(log_probs: Tensor, tokens: Tensor, search: Search, eos_id: int) -> None:
@@ -62,16 +63,24 @@ def apply_rules(log_probs: Tensor, tokens: Tensor, search: Search, eos_id: int) 
     block_repeats(log_probs, tokens, search.no_repeat_ngram)
     if n < search.min_len:
         log_probs[..., eos_id] = -inf
-    for position, forced in (1, search.forced_bos), (search.max_len - 1, search.forced_eos):
-        if n == position and forced is not None:
-            log_probs.fill_(-inf)
-            log_probs[..., forced] = 0
+    if n == 1 and search.forced_bos is not None:
+        force_word(log_probs, search.forced_bos)
+    if n == search.max_len - 1 and search.forced_eos is not None:
+        force_word(log_probs, search.forced_eos)
 
 
-def force_words(log_probs: Tensor, words: Tensor) -> None:
-    """Leave each document only its word of words (B,), at no cost. A -1 leaves it free."""
-    words, vocabulary = words[:, None, None], torch.arange(log_probs.size(-1), device=words.device)
-    log_probs.masked_fill_(words >= 0, -inf).masked_fill_(vocabulary == words, 0)
+def force_word(log_probs: Tensor, word: int) -> None:
+    """Leave every beam only this word, at no cost to its score."""
+    log_probs.fill_(-inf)
+    log_probs[..., word] = 0
+
+
+def force_each(log_probs: Tensor, words: Tensor) -> None:
+    """The same with a word (B,) for each document. A document whose word is -1 stays free."""
+    words = words[:, None, None]  # (B, 1, 1)
+    vocabulary = torch.arange(log_probs.size(-1), device=words.device)
+    log_probs.masked_fill_(words >= 0, -inf)
+    log_probs.masked_fill_(vocabulary == words, 0)
 
 
 def take(tokens: Tensor, rows: Tensor) -> Tensor:
@@ -108,15 +117,20 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """The pool of each document in source (B, S), best first.
 
-    A summary is forced to begin with its `opening` (B, any): ids with their <s>, padded with -1.
+    A caller may force how each summary begins. `opening` (B, any) then holds those ids, with BART's
+    <s> first, and is padded with -1.
     """
-    B, K, device = len(source), search.beam_size, source.device
-    V, eos_id = model.config.vocab_size, model.config.eos_id
+    B = len(source)
+    K = search.beam_size
+    V = model.config.vocab_size
+    eos_id = model.config.eos_id
+    device = source.device
+    if opening is None:
+        opening = source.new_empty(B, 0)
+    opening_len = (opening >= 0).sum(1, keepdim=True)  # (B, 1)
+
     cache = KVCache(model, source, source_mask, K, search.max_len)  # this encodes the documents
     active = torch.arange(B, device=device)  # the documents that are still searching
-    opening = source[:, :0] if opening is None else opening
-    given = (opening >= 0).sum(1, keepdim=True)  # (B, 1), the openings' lengths
-
     pool = torch.full((B, K, search.max_len), -1, device=device)  # -1 is padding
     pool_scores = torch.full((B, K), -inf, device=device)  # -inf marks an empty place
     tokens = torch.full((B, K, 1), model.config.start_id, device=device)  # the beams
@@ -124,53 +138,67 @@ def beam_search(
     scores[:, 0] = 0  # the beams start out alike, so only one of them counts
 
     for n in range(1, search.max_len):
+        # 1. Predict each beam's next word.
         logits = cache.next_logits(tokens[..., -1])  # (B, K, V)
         log_probs = logits.float().log_softmax(-1)
         apply_rules(log_probs, tokens, search, eos_id)
         if n <= opening.size(1):
-            force_words(log_probs, opening[active, n - 1])
+            force_each(log_probs, opening[active, n - 1])
 
-        # Of the K * V candidates, keep 2K. At most K of them end in EOS, so K can go on.
-        totals, index = log_probs.add_(scores[..., None]).flatten(1).topk(2 * K)  # (B, 2K)
-        parents, words = index // V, index % V  # which beam each extends, and by which word
+        # 2. Of the K * V candidates, keep 2K. At most K of them end in EOS, so K can go on.
+        all_totals = log_probs.add_(scores[..., None])  # (B, K, V), in place to save memory
+        totals, index = all_totals.flatten(1).topk(2 * K)  # (B, 2K)
+        parents = index // V  # the beam that each extends
+        words = index % V  # and the word that it adds
         candidates = torch.cat([take(tokens, parents), words[..., None]], dim=-1)  # (B, 2K, n + 1)
         ended = (words == eos_id) | (n + 1 == search.max_len)
 
-        # As in HF, those that have ended compete for the pool if they are among the top K. Each
+        # 3. Those that have ended compete for the pool. As in HF, only the top K may do so. Each
         # token lowers a score, so it is first divided by its length, or the shortest would win.
-        length = (n - given[active]).clamp(min=1)  # (B, 1), without the start token and opening
+        length = (n - opening_len[active]).clamp(min=1)  # (B, 1), the tokens that the search chose
         penalty = length**search.length_penalty
         new = F.pad(candidates[:, :K], (0, search.max_len - n - 1), value=-1)  # (B, K, max_len)
-        new_scores = torch.where(ended, totals / penalty, -inf)[:, :K]
-        pool_scores[active], best = torch.cat([pool_scores[active], new_scores], dim=1).topk(K)
-        pool[active] = take(torch.cat([pool[active], new], dim=1), best)
+        new_scores = torch.where(ended, totals / penalty, -inf)[:, :K]  # (B, K)
+        rivals = torch.cat([pool[active], new], dim=1)  # (B, 2K, max_len)
+        rival_scores = torch.cat([pool_scores[active], new_scores], dim=1)  # (B, 2K)
+        best_scores, best = rival_scores.topk(K)
+        pool[active] = take(rivals, best)
+        pool_scores[active] = best_scores
 
-        # The best K that have not ended are the new beams.
+        # 4. The best K that have not ended are the new beams.
         scores, kept = totals.masked_fill(ended, -inf).topk(K)
         tokens = take(candidates, kept)
         cache.reorder(parents.gather(1, kept))  # each takes over what was computed for its parent
         if watch:
-            watch(Step(logits, candidates, totals, kept, pool[active], pool_scores[active]))
+            watch(Step(logits, candidates, totals, kept, pool[active], best_scores))
 
-        # A document is done once its pool is full. Without early stopping, it goes on for as long
-        # as its best beam, were it to end now, would enter the pool.
-        worst = pool_scores[active, -1]
-        goes_on = (scores / penalty)[:, 0] > worst
+        # 5. A document is done once its pool is full. Without early stopping, it goes on for as
+        # long as its best beam, were it to end now, would enter the pool.
+        worst_in_pool = best_scores[:, -1]  # (B,)
+        best_beam = (scores / penalty)[:, 0]
+        goes_on = best_beam > worst_in_pool
         if search.early_stopping:
-            goes_on &= worst == -inf
-        if not any(wanted := goes_on.tolist()):
+            goes_on &= worst_in_pool == -inf  # the pool still has an empty place
+        wanted = goes_on.tolist()
+        if not any(wanted):
             break
         if not all(wanted):  # the documents that are done leave the batch
             staying = cache.keep_documents(wanted)
-            active, tokens, scores = active[staying], tokens[staying], scores[staying]
+            active = active[staying]
+            tokens = tokens[staying]
+            scores = scores[staying]
 
     return list(map(hypotheses, pool.tolist(), pool_scores.tolist()))
 
 
 def hypotheses(pool: list[list[int]], scores: list[float]) -> list[Hypothesis]:
     """One document's pool, without its start tokens, its padding and its empty places."""
-    ids = [[token for token in row[1:] if token != -1] for row in pool]
-    return [one for one in map(Hypothesis, ids, scores) if one.score > -inf]
+    finished = []
+    for row, score in zip(pool, scores, strict=True):
+        if score > -inf:
+            ids = [token for token in row[1:] if token != -1]
+            finished.append(Hypothesis(ids, score))
+    return finished
 
 
 # ---- The key-value cache. ------------------------------------------------------------------------
@@ -192,25 +220,37 @@ class KVCache:
     def __init__(
         self, model: Transformer, source: Tensor, source_mask: Tensor, K: int, max_len: int
     ) -> None:
-        (B, S), config = source.shape, model.config
-        H, d, layers = config.heads, config.width // config.heads, config.decoder_layers
-        self.model, self.K, self.steps = model, K, 0
+        B, S = source.shape
+        H = model.config.heads
+        d = model.config.width // H
+        layers = model.config.decoder_layers
+        self.model = model
+        self.K = K
+        self.steps = 0
         self.source_mask = source_mask.clone()
-        self.ancestors = source_mask.new_empty(B, K, 0)  # (B, K, steps * K)
-        # Both are indexed as (B, layers, keys or values, ...), but stored a layer at a time.
-        self.source = model.head.weight.new_zeros(layers, 2, B, H, S, d).movedim(2, 0)
-        self.past = model.head.weight.new_empty(layers, 2, B, H, max_len * K, d).movedim(2, 0)
+        self.ancestors = source_mask.new_empty(B, K, 0)  # it grows to (B, K, steps * K)
+
+        # The 2 is for keys and values. A layer's are stored side by side, which is quick to read.
+        like = model.head.weight  # it has the model's device and precision
+        of_documents = like.new_zeros(layers, 2, B, H, S, d)
+        of_summaries = like.new_empty(layers, 2, B, H, max_len * K, d)
+        # We index them by the document first, so that a finished one is easily dropped.
+        self.source = of_documents.movedim(2, 0)  # (B, layers, 2, H, S, d)
+        self.past = of_summaries.movedim(2, 0)  # (B, layers, 2, H, max_len * K, d)
         self.prefill(source)
 
     def prefill(self, source: Tensor) -> None:
         """Encode the documents. A few at a time need less padding and less memory."""
         lengths = self.source_mask.sum(1).tolist()
-        size = max(1, 512 // max(lengths)) if source.is_cpu else 32
-        for first in range(0, len(source), size):
-            few = slice(first, first + size)
-            S = max(lengths[few])
-            for i, kv in enumerate(self.model.encode(source[few, :S], self.source_mask[few, :S])):
-                self.source[few, i, :, :, :S] = torch.stack([kv.keys, kv.values], dim=1)
+        at_once = 32
+        if source.is_cpu:  # it is quickest with about 512 tokens at once
+            at_once = max(1, 512 // max(lengths))
+        for first in range(0, len(source), at_once):
+            rows = slice(first, first + at_once)
+            S = max(lengths[rows])
+            encoded = self.model.encode(source[rows, :S], self.source_mask[rows, :S])
+            for layer, kv in enumerate(encoded):
+                self.source[rows, layer, :, :, :S] = torch.stack([kv.keys, kv.values], dim=1)
 
     def next_logits(self, tokens: Tensor) -> Tensor:
         """What `model.decode` gives for the last position, from each beam's newest token (B, K).
@@ -218,20 +258,25 @@ class KVCache:
         A document's K new tokens pass through the layers as if they were one sequence, and the
         mask keeps each to its ancestors and itself.
         """
-        model, decoder = self.model, self.model.decoder
-        x = decoder.add_positions(model.embed(tokens[..., None]), self.steps)[:, :, 0]  # (B, K, D)
+        model = self.model
+        x = model.embed(tokens[..., None])  # (B, K, 1, D): each is one token at the same position
+        x = model.decoder.add_positions(x, first_position=self.steps).squeeze(2)  # (B, K, D)
+
+        # The shared list gains K entries, and of those each beam sees only its own.
         itself = torch.eye(self.K, dtype=torch.bool, device=x.device).expand(len(x), -1, -1)
         self.ancestors = torch.cat([self.ancestors, itself], dim=-1)
         self.steps += 1
-        for i, layer in enumerate(decoder.layers):
+
+        for i, layer in enumerate(model.decoder.layers):
             keys, values = self.source[:, i].unbind(1)
             source = KeysValues(keys, values, self.source_mask[:, None, None])
-            x = layer(x, self.ancestors[:, None], source, partial(self.update, i))
-        return model.head(decoder.final_norm(x))  # (B, K, V)
+            x = layer(x, self.ancestors[:, None], source, update_cache=partial(self.update, i))
+        return model.head(model.decoder.final_norm(x))  # (B, K, V)
 
     def update(self, layer: int, new: KeysValues) -> KeysValues:
         """Store one layer's keys and values of this step, and return those of all steps."""
-        keys, values = self.past[:, layer, :, :, : self.steps * self.K].unbind(1)
+        entries = self.steps * self.K
+        keys, values = self.past[:, layer, :, :, :entries].unbind(1)  # views of self.past
         keys[:, :, -self.K :] = new.keys
         values[:, :, -self.K :] = new.values
         return KeysValues(keys, values, new.mask)
@@ -250,12 +295,16 @@ class KVCache:
         moving = [slot for slot in range(B, len(wanted)) if wanted[slot]]
 
         def compact(x: Tensor) -> Tensor:
+            """Move its rows in place, and return the first B."""
             for new, old in zip(freed, moving, strict=True):
                 x[new] = x[old]
             return x[:B]
 
-        compact(self.past[..., : self.steps * self.K, :])  # in place; the rest is unwritten
+        written = self.past[..., : self.steps * self.K, :]  # a view; the rest need not be moved
+        compact(written)
         self.past = self.past[:B]
         self.ancestors = compact(self.ancestors)
-        self.source, self.source_mask = compact(self.source), compact(self.source_mask)
-        return compact(torch.arange(len(wanted), device=self.past.device))
+        self.source = compact(self.source)
+        self.source_mask = compact(self.source_mask)
+        old_slots = torch.arange(len(wanted), device=self.past.device)
+        return compact(old_slots)

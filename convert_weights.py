@@ -8,7 +8,7 @@ values under other names, so each direction is a walk over the same tables of na
 themselves are read and checked in support/loading.py.
 """
 
-if __name__ == "__main__":  # the command line, which comes back to this file as a module
+if __name__ == "__main__":  # app/ reads the flags, and then imports this file to do the work
     from app import convert_main
 
     raise SystemExit(convert_main())
@@ -57,7 +57,9 @@ def config_to_hf(config: Config) -> dict[str, Any]:
     hf = {theirs: getattr(config, ours) for ours, theirs in CONFIG_NAMES.items()}
     hf["architectures"] = [f"{config.family.title()}ForConditionalGeneration"]
     # HF lets the decoder's sizes differ from the encoder's. In BART and PEGASUS they do not.
-    return hf | {"decoder_attention_heads": config.heads, "decoder_ffn_dim": config.ff_width}
+    hf["decoder_attention_heads"] = config.heads
+    hf["decoder_ffn_dim"] = config.ff_width
+    return hf
 
 
 # ---- The tensors. --------------------------------------------------------------------------------
@@ -80,43 +82,58 @@ TENSOR_NAMES = {
 }
 # One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
 EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
-# Whatever HF, DDP or Lightning put before a tensor's name, and what torch.compile puts in it.
-WRAPPERS = r"^.*?(?=\b(encoder\.|decoder\.|shared\.|lm_head\.|final_logits_bias))|_orig_mod\."
+# A tensor's own name begins with one of these.
+NAME_START = re.compile(r"\b(encoder\.|decoder\.|shared\.|lm_head\.|final_logits_bias)")
 
 
 def hf_name(name: str, family: str) -> str:
     """HF's name for one of our tensors, without the "model." that only some checkpoints have."""
-    if name.startswith("head."):
-        return "shared.weight" if name == "head.weight" else "final_logits_bias"
-    parts = TENSOR_NAMES | {"norm": "layernorm_embedding" if family == "bart" else "layer_norm"}
+    if name == "head.weight":
+        return "shared.weight"
+    if name == "head.bias":
+        return "final_logits_bias"
+    norm = "layernorm_embedding" if family == "bart" else "layer_norm"
+    parts = TENSOR_NAMES | {"norm": norm}
     return ".".join(parts.get(part, part) for part in name.split("."))
 
 
 def unwrapped(name: str) -> str:
-    return re.sub(WRAPPERS, "", name)
+    """Without what HF, DDP or Lightning put before the name, and what torch.compile puts in it.
+
+    module.model.decoder._orig_mod.layers.0.fc1.bias   ->   decoder.layers.0.fc1.bias
+    """
+    name = name.replace("_orig_mod.", "")
+    start = NAME_START.search(name)
+    return name[start.start() :] if start else name
 
 
 def weights_from_hf(tensors: dict[str, Tensor], model: Transformer) -> dict[str, Tensor]:
-    """The model's state dict. A tensor that has no place in it keeps HF's name, to be refused."""
-    hf, config = {unwrapped(name): x for name, x in tensors.items()}, model.config
+    """A state dict for the model, from HF's tensors.
 
-    # Keep one copy of the embedding.
-    if copies := [f"{name}.weight" for name in EMBEDDING_NAMES if f"{name}.weight" in hf]:
+    A tensor that the model has no place for keeps HF's name, so that the caller can refuse it.
+    """
+    config = model.config
+    hf = {unwrapped(name): x for name, x in tensors.items()}
+
+    # Keep one copy of the embedding. A copy that differs from it stays, and will be refused.
+    copies = [f"{name}.weight" for name in EMBEDDING_NAMES if f"{name}.weight" in hf]
+    if copies:
         hf["shared.weight"] = hf.pop(copies[0])
     for name in copies[1:]:
         if torch.equal(hf[name], hf["shared.weight"]):
             del hf[name]
 
-    # What is never trained need not have been stored.
-    hf["final_logits_bias"] = hf.get("final_logits_bias", torch.zeros(config.vocab_size)).flatten()
+    # A checkpoint may leave out what is never trained: the logits' bias, and PEGASUS's positions.
+    bias = hf.get("final_logits_bias", torch.zeros(config.vocab_size))
+    hf["final_logits_bias"] = bias.flatten()  # HF's is (1, V)
     for stack in "encoder", "decoder":
         hf.pop(f"{stack}.version", None)  # a leftover from fairseq, where BART was made
         if config.family == "pegasus":
             table = sinusoids(config.max_positions, config.width)
             hf.setdefault(f"{stack}.embed_positions.weight", table)
 
-    ours = {hf_name(name, config.family): name for name in model.state_dict()}
-    return {ours.get(name, name): x.float().contiguous() for name, x in hf.items()}
+    our_names = {hf_name(name, config.family): name for name in model.state_dict()}
+    return {our_names.get(name, name): x.float().contiguous() for name, x in hf.items()}
 
 
 def weights_to_hf(model: Transformer) -> dict[str, Tensor]:

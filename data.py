@@ -94,11 +94,15 @@ def shuffle(lengths: np.ndarray, size: int, seed: int, epoch: int) -> list[np.nd
     into piles of 50 updates, and only each pile is sorted.
     """
     rng = np.random.default_rng([seed, epoch])
-    order = rng.permutation(len(lengths))
-    piles = np.split(order, range(50 * size, len(order), 50 * size))
-    order = np.concatenate([pile[np.argsort(lengths[pile], kind="stable")] for pile in piles])
-    updates = np.split(order, range(size, len(order), size))
+    updates = []
+    for pile in chunks(rng.permutation(len(lengths)), 50 * size):
+        by_length = pile[np.argsort(lengths[pile], kind="stable")]
+        updates += chunks(by_length, size)
     return [updates[i] for i in rng.permutation(len(updates))]
+
+
+def chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def cost(source_len: int, target_len: int) -> int:
@@ -121,16 +125,18 @@ class Batcher:
     def example(self, document: str, summary: str) -> Example:
         summary = summary.replace("\n", self.tokenizer.newline)
         source = encode(self.tokenizer, document, self.max_source_len)
-        return Example(source, encode(self.tokenizer, summary, self.max_target_len))
+        target = encode(self.tokenizer, summary, self.max_target_len)
+        return Example(source, target)
 
     def collate(self, examples: list[Example], weight_per_token: float = 1) -> Batch:
         """Pad the examples to one length, and make each summary a prefix and its labels."""
-        pad_id, targets = self.tokenizer.pad_id, [example.target for example in examples]
+        pad_id = self.tokenizer.pad_id
+        targets = [example.target for example in examples]
         source = pad([example.source for example in examples], pad_id)
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
         labels = pad(targets, -100)
-        # BART's <s> is forced in search, so it is not learned. bart-large cannot tell the place of
-        # <s> from that of the first word, so learning both would teach it "<s> <s> <s>".
+        # BART's <s> is no label, since the search forces it. bart-large makes the same prediction
+        # before and after <s>, so with that label it would learn to write "<s> <s> <s>".
         labels[:, : len(self.tokenizer.bos)] = -100
         weight = weight_per_token * self.count_labels(examples)
         return Batch(source, source != pad_id, prefix, labels, weight)
@@ -146,15 +152,17 @@ class Batcher:
     def micro_batches(self, examples: list[Example]) -> list[Batch]:
         """This process's part of the examples, cut to the token budget."""
         examples = sorted(examples, key=lambda example: -len(example.source))
+        own_share = examples[self.rank :: self.world_size]  # all of them, with one process
         groups: list[list[Example]] = []
-        for example in examples[self.rank :: self.world_size]:
+        for example in own_share:
             if groups and self.fits([*groups[-1], example]):
                 groups[-1].append(example)
             else:
                 groups.append([example])
-        if not groups:  # the other processes still expect a gradient from this one
+        if not groups:  # the other processes still expect a gradient from this one, so it is 0
             return [self.collate(examples[-1:], weight_per_token=0)]
-        return [self.collate(group, 1 / self.count_labels(examples)) for group in groups]
+        weight_per_token = 1 / self.count_labels(examples)
+        return [self.collate(group, weight_per_token) for group in groups]
 
     def updates(
         self, pairs: Sequence[Pair], size: int, seed: int, steps: range
@@ -164,11 +172,17 @@ class Batcher:
         A document's length is counted in characters: it is tokenized only when its turn comes.
         """
         lengths = np.array([len(document) for document, _ in pairs])
-        plan: list[np.ndarray] = []
+        updates_per_epoch = ceil(len(pairs) / size)
+        epoch_plan: list[np.ndarray] = []
         for step in steps:
-            epoch, index = divmod(step - 1, ceil(len(pairs) / size))
-            if index == 0 or not plan:
-                plan = shuffle(lengths, size, seed, epoch)
-            examples = [self.example(*pairs[row]) for row in plan[index]]
-            rng = np.random.default_rng([seed, step, self.rank, 1])  # 1: not the shuffle's stream
-            yield Update(step, int(rng.integers(2**32)), self.micro_batches(examples))
+            epoch, index = divmod(step - 1, updates_per_epoch)
+            if index == 0 or not epoch_plan:  # a resumed run may begin within an epoch
+                epoch_plan = shuffle(lengths, size, seed, epoch)
+            examples = [self.example(*pairs[row]) for row in epoch_plan[index]]
+            yield Update(step, update_seed(seed, step, self.rank), self.micro_batches(examples))
+
+
+def update_seed(seed: int, step: int, rank: int) -> int:
+    # numpy ignores zeros at the end, so without the 1 this could equal shuffle's [seed, epoch].
+    rng = np.random.default_rng([seed, step, rank, 1])
+    return int(rng.integers(2**32))

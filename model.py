@@ -20,7 +20,7 @@ H heads of width d = D / H, V words in the vocabulary.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -48,28 +48,32 @@ class Config:
     pad_id: int
     eos_id: int
     start_id: int  # the decoder's first input
-    from_scratch: bool = False  # it began with random weights, and was never pre-trained
+    from_scratch: bool = False  # it was never pre-trained, and began with random weights
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
     """Zero each number with chance p, and scale the others up so that the mean stays the same."""
     if p == 0 or not x.is_cpu:
         return F.dropout(x, p)
-    # On a CPU, torch draws random numbers slowly. We draw raw bits instead, 16 for each number.
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed governs it
-    draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-    kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
-    return (x * kept).div_(1 - p)
+    # The rest is the same, but quicker: on a CPU, torch draws random numbers slowly.
+    seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs numpy's draws too
+    bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)  # 64 random bits each
+    draws = bits.view(np.uint16)[: x.numel()]  # a whole number below 2**16 for each of x
+    is_kept = draws >= round(p * 2**16)
+    zeros_and_ones = torch.from_numpy(is_kept.view(np.uint8)).view(x.shape)
+    return (x * zeros_and_ones).div_(1 - p)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, p: float) -> Tensor:
     """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
-    # Except on CUDA, torch's own kernel has no dropout, and is slow in bfloat16.
-    if not queries.is_cuda and (p > 0 or queries.dtype == torch.bfloat16):
-        scores = (queries * queries.size(-1) ** -0.5) @ keys.mT  # (N, H, queries, keys)
-        scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)  # softmax turns -inf into 0
-        return dropout(scores.softmax(-1), p) @ values
-    return F.scaled_dot_product_attention(queries, keys, values, mask, p)  # the same, in one kernel
+    # torch has one kernel for all of this. Off CUDA, it is slow with dropout or in bfloat16.
+    is_kernel_fast = queries.is_cuda or (p == 0 and queries.dtype != torch.bfloat16)
+    if is_kernel_fast:
+        return F.scaled_dot_product_attention(queries, keys, values, mask, p)
+    d = queries.size(-1)
+    scores = (queries * d**-0.5) @ keys.mT  # (N, H, queries, keys)
+    scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)  # softmax turns -inf into 0
+    return dropout(scores.softmax(-1), p) @ values
 
 
 class KeysValues(NamedTuple):
@@ -93,7 +97,9 @@ class Attention(nn.Module):
         return x.unflatten(-1, (self.config.heads, -1)).transpose(1, 2)  # (N, L, D) -> (N, H, L, d)
 
     def keys_values(self, x: Tensor, mask: Tensor) -> KeysValues:
-        return KeysValues(self.split_heads(self.key(x)), self.split_heads(self.value(x)), mask)
+        keys = self.split_heads(self.key(x))
+        values = self.split_heads(self.value(x))
+        return KeysValues(keys, values, mask)
 
     def forward(self, x: Tensor, kv: KeysValues) -> Tensor:
         # A query does not depend on the other queries. So where G rows read one document, they are
@@ -106,10 +112,12 @@ class Attention(nn.Module):
         #     masked view of B  /    true B, then masked B  -->  document B
         #
         # In self-attention every row has keys of its own, so the reshape changes nothing.
-        queries = self.query(x).reshape(len(kv.keys), -1, self.config.width)
+        N = len(kv.keys)  # B where the rows read documents, and B*G in self-attention
+        queries = self.query(x).reshape(N, -1, self.config.width)
         p = self.config.attention_dropout if self.training else 0
         y = attend(self.split_heads(queries), kv.keys, kv.values, kv.mask, p)
-        return self.out(y.transpose(1, 2).reshape(x.shape))  # the heads are joined, the rows parted
+        y = y.transpose(1, 2).reshape(x.shape)  # join the heads, and cut the long rows apart again
+        return self.out(y)
 
 
 class Layer(nn.Module):
@@ -135,7 +143,9 @@ class Layer(nn.Module):
 
     def feed_forward(self, x: Tensor) -> Tensor:
         p = self.config.activation_dropout if self.training else 0
-        return self.down(dropout(ACTIVATIONS[self.config.activation](self.up(x)), p))
+        activation = ACTIVATIONS[self.config.activation]
+        hidden = activation(self.up(x))
+        return self.down(dropout(hidden, p))
 
     def forward(
         self,
@@ -146,7 +156,9 @@ class Layer(nn.Module):
     ) -> Tensor:
         def attend_to_self(x: Tensor) -> Tensor:
             kv = self.self_attention.keys_values(x, mask)
-            return self.self_attention(x, update_cache(kv) if update_cache else kv)
+            if update_cache:  # in a search, x is only the newest tokens. This adds the earlier ones
+                kv = update_cache(kv)
+            return self.self_attention(x, kv)
 
         x = self.residual(x, self.self_norm, attend_to_self)
         if source is not None:
@@ -156,7 +168,8 @@ class Layer(nn.Module):
 
 def sinusoids(length: int, width: int) -> Tensor:
     """PEGASUS's positions: sines in the first half of each row, cosines in the second."""
-    angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
+    periods = 10000 ** (np.arange(0, width, 2) / width)  # in units of 2π
+    angles = np.arange(length)[:, None] / periods  # (length, width / 2)
     return torch.from_numpy(np.hstack([np.sin(angles), np.cos(angles)])).float()
 
 
@@ -172,14 +185,18 @@ class Stack(nn.Module):
         else:
             table = sinusoids(config.max_positions, config.width)
             self.positions = nn.Parameter(table, requires_grad=False)
-        self.layers: Any = nn.ModuleList(Layer(config, is_decoder) for _ in range(depth))
+        layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(depth))
+        self.layers = cast(list[Layer], layers)  # this only tells type checkers what it holds
         self.norm = nn.LayerNorm(config.width)
 
     def add_positions(self, x: Tensor, first_position: int = 0) -> Tensor:
-        row = first_position + (2 if self.is_bart else 0)
-        x = x + self.positions[row : row + x.size(-2)]
+        """From the embeddings (..., T, D) to the first layer's input."""
+        start = first_position + 2 if self.is_bart else first_position
+        x = x + self.positions[start : start + x.size(-2)]
+        if self.is_bart:
+            x = self.norm(x)
         p = self.config.dropout if self.training else 0
-        return dropout(self.norm(x) if self.is_bart else x, p)
+        return dropout(x, p)
 
     def final_norm(self, x: Tensor) -> Tensor:
         return x if self.is_bart else self.norm(x)
@@ -215,7 +232,8 @@ class Transformer(nn.Module):
         causal = torch.ones(T, T, dtype=torch.bool, device=x.device).tril()  # no query looks ahead
         for layer, source in zip(self.decoder.layers, sources, strict=True):
             x = layer(x, causal, source)
-        return self.head(self.decoder.final_norm(x)).unflatten(0, (B, G))
+        logits = self.head(self.decoder.final_norm(x))  # (B*G, T, V)
+        return logits.unflatten(0, (B, G))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
         """One encoder pass, and then all G prefixes of each document at once."""

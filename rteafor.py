@@ -461,4 +461,4 @@ def explain(
     """The two views of one summary, what follows a wrong word in it, and the search, as a page."""
     settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})
     equations = Equations(partial(mask_tokens, beta=beta), rteafor_loss, alpha, seed)
-    return explained(summarizers, document, summary, equations, **options)
+    return explained(summarizers, document, summary, equations, options)

@@ -3,10 +3,10 @@
 import os
 import signal
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-def start() -> Any:
+def start() -> ModuleType:
     """Importing torch takes seconds, and does not survive an exception. So Ctrl-C just exits."""
     before = signal.getsignal(signal.SIGINT)
     if before is signal.default_int_handler:

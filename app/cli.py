@@ -15,12 +15,17 @@ COMMANDS = {
     "explain": "write a page that shows exposure bias, the two views and the search on one text",
     "score": "ROUGE of a run, of tables or of text files",
 }
-REQUIRED = {"train": ["dataset"], "evaluate": ["dataset", "model"], "summarize": ["model"]}
-REQUIRED["explain"] = ["model"]
+REQUIRED = {
+    "train": ["dataset"],
+    "evaluate": ["dataset", "model"],
+    "summarize": ["model"],
+    "explain": ["model"],
+}
 
 
 def parse(command: str, words: list[str]) -> Flags:
-    prog, required = f"{Parser().prog} {command}", REQUIRED.get(command, [])
+    prog = f"{Parser().prog} {command}"
+    required = REQUIRED.get(command, [])
     others = "\n".join(f"  {name:<11}{about}" for name, about in COMMANDS.items())
     parser = Parser(
         prog=prog,
@@ -53,7 +58,9 @@ def parse(command: str, words: list[str]) -> Flags:
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
-    command, *words = ["train", *argv] if not argv or argv[0].startswith("-") else argv
+    if not argv or argv[0].startswith("-"):
+        argv = ["train", *argv]
+    command, *words = argv
     if command not in COMMANDS:
         Parser().error(f"{command!r} is not a command; choose from {', '.join(COMMANDS)}")
     with as_command():

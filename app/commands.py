@@ -94,7 +94,10 @@ def explain(typed: Flags) -> None:
 
 def score(typed: Flags) -> None:
     names = [name for name in (typed["predictions"], typed["against"]) if name]
-    origins = {name: origin for name in names if (origin := publishing.origin_of(Path(name)))}
+    origins = {}
+    for name in names:
+        if origin := publishing.origin_of(Path(name)):
+            origins[name] = origin
     check_comparable(origins)
     columns = choose(Columns(), typed)
     references = list(map(Path, typed["references"]))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from functools import cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, cast
 
 from tqdm import tqdm
 
@@ -24,12 +24,12 @@ def silence(stream: TextIO) -> None:
 
 
 class Log:
-    """Standard error, for a run that must reach its save though its reader (say, tee) has gone."""
+    """Standard error that survives the loss of its reader, such as tee, so that a run can save."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self.stream, name)
 
     def write(self, text: str) -> None:
@@ -51,11 +51,12 @@ def as_command() -> Iterator[None]:
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
-    before, once = IN_COMMAND.set(True), cache(note)
-    log: Any = Log(sys.stderr)
+    before = IN_COMMAND.set(True)
+    note_once = cache(note)
+    log = cast(TextIO, Log(sys.stderr))
     try:
         with warnings.catch_warnings(action="always", category=UserWarning), redirect_stderr(log):
-            warnings.showwarning = lambda message, *_: once(f"Note: {message}")
+            warnings.showwarning = lambda message, *_: note_once(f"Note: {message}")
             yield
         sys.stdout.flush()
     except UserError as error:
@@ -91,6 +92,9 @@ def as_command() -> Iterator[None]:
 def side_by_side(texts: dict[str, str]) -> str:
     """Texts to be compared, one below the other, each beside its label."""
     width = max(map(len, texts)) + 2
-    indent, lines = "\n" + " " * width, (one_line(text[:4000], 400) for text in texts.values())
-    wrapped = (indent.join(textwrap.wrap(line, max(40, 100 - width))) for line in lines)
-    return "\n".join(f"{x + ':':<{width}}{text}" for x, text in zip(texts, wrapped, strict=True))
+    indent = "\n" + " " * width
+    rows = []
+    for label, text in texts.items():
+        lines = textwrap.wrap(one_line(text[:4000], 400), max(40, 100 - width))
+        rows.append(f"{label}:".ljust(width) + indent.join(lines))
+    return "\n".join(rows)

@@ -35,30 +35,48 @@ def path(name: str) -> str:
 
 
 def dataset(name: str) -> str:
-    if name.lower() in ALIASES or (name.lower() == "headlines" and not Path(name).exists()):
-        return ALIASES.get(name.lower(), "headlines")
+    if name.lower() in ALIASES:
+        return ALIASES[name.lower()]
+    if name.lower() == "headlines" and not Path(name).exists():
+        return "headlines"
     return f"./{path(name)}" if path(name) in ALIASES else path(name)  # xsum/ is the user's own
+
+
+CONVERTERS = {"encoding": encoding, "model": path, "dataset": dataset, "out": path}
+
+
+def help_for(name: str) -> str:
+    field = FIELDS[name]
+    about = field.metadata.get("about", "")
+    if name == "method":
+        return f"{', '.join(METHODS)}, or FILE.py:FUNCTION; {about} (default: rteafor)"
+    if name in SEARCH:
+        return f"{about} (default: the preset's, else the model's, else {field.default})"
+    if field.default and not callable(field.default):
+        return f"{about} (default: {field.default})"
+    return about
 
 
 def declared(name: str) -> dict[str, Any]:
     """argparse's arguments for a setting. Its limits are checked where it is chosen."""
-    field = FIELDS[name]
-    types = [field.type, *get_args(field.type)]
-    about, default = field.metadata.get("about", ""), field.default
-    if name == "method":
-        about = f"{', '.join(METHODS)}, or FILE.py:FUNCTION; {about} (default: rteafor)"
-    elif name in SEARCH:
-        about += f" (default: the preset's, else the model's, else {default})"
-    elif default and not callable(default):
-        about += f" (default: {default})"
-    found = {"help": about.replace("%", "%%"), "default": argparse.SUPPRESS}  # only what is typed
+    annotation = FIELDS[name].type
+    types = [annotation, *get_args(annotation)]  # `float | None` gives float too
+    choices = [x for kind in types[:2] for x in get_args(kind) if isinstance(x, str)]  # a Literal's
+    arguments: dict[str, Any] = {"help": help_for(name).replace("%", "%%")}
+    arguments["default"] = argparse.SUPPRESS  # so that the result holds only what was typed
     if bool in types:
-        return found | {"action": argparse.BooleanOptionalAction}
-    if choices := [x for kind in types[:2] for x in get_args(kind) if isinstance(x, str)]:
-        return found | {"choices": choices, "type": str.lower}
-    own = {"encoding": encoding, "model": path, "dataset": dataset, "out": path}
-    found["type"] = own.get(name, float if float in types else int if int in types else str)
-    return found | ({"action": "append"} if name == "target_column" else {})
+        arguments["action"] = argparse.BooleanOptionalAction
+    elif choices:
+        arguments |= {"choices": choices, "type": str.lower}
+    elif float in types:
+        arguments["type"] = float
+    elif int in types:
+        arguments["type"] = int
+    else:
+        arguments["type"] = CONVERTERS.get(name, str)
+    if name == "target_column":
+        arguments["action"] = "append"
+    return arguments
 
 
 class Parser(argparse.ArgumentParser):
@@ -71,9 +89,10 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self, names: Iterable[str], several: Collection[str] = ()) -> None:
         for name in names:
-            how = declared(name)
-            many: Flags = {"nargs": "+"} if name in several and "type" in how else {}
-            self.add_argument(flag(name), **how | many)
+            arguments = declared(name)
+            if name in several and "type" in arguments:  # a switch has no type, and takes no value
+                arguments["nargs"] = "+"
+            self.add_argument(flag(name), **arguments)
 
     def typed(self, words: list[str] | None) -> Flags:
         typed, unknown = self.parse_known_intermixed_args(words)

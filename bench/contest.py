@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import torch
 
 from rteafor.app.console import note
 from rteafor.support.memory import keep_freed_memory
 
-from .contestants import Job
+from .contestants import Ids, Job
 
 JOBS: list[Job] = []  # in a contestant's process, its one job
 
@@ -31,7 +30,7 @@ class Entry:
     size: int = 0
     seconds: list[float] = field(default_factory=list)
     memory: float = 0  # the peak, in bytes
-    result: Any = None
+    result: Ids | None = None
 
     @property
     def median(self) -> float:
@@ -51,9 +50,10 @@ def load(entry: Entry) -> None:
     JOBS.append(entry.load())
 
 
-def take_turn(size: int, device: str) -> tuple[float, float, Any]:
+def take_turn(size: int, device: str) -> tuple[float, float, Ids | None]:
     """The job's seconds, peak memory and result. Every job ends by reading from the device."""
-    if on_gpu := device.startswith("cuda"):
+    on_gpu = device.startswith("cuda")
+    if on_gpu:
         torch.cuda.reset_peak_memory_stats()
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far

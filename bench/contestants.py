@@ -19,10 +19,12 @@ from rteafor.support.hf_search import search_to_hf
 from rteafor.support.hub import locate
 from rteafor.support.leakage import TrainingData
 from rteafor.support.memory import release_memory
+from rteafor.support.tokenizer import BartTokenizer, Tokenizer
 
 from .workload import RANDOM, Workload
 
-Job = Callable[[int], Any]
+Ids = list[list[int]]  # of some documents, or of their summaries
+Job = Callable[[int], Ids | None]
 
 
 def load_hf(work: Workload, dtype: torch.dtype) -> Any:
@@ -41,9 +43,12 @@ def load_hf(work: Workload, dtype: torch.dtype) -> Any:
 # ---- Training. All share our loop, loss and optimizer, so only the forward pass differs. ---------
 
 
-def trainer_for(work: Workload, method: rteafor.Method) -> tuple[rteafor.Trainer, list[Any]]:
+def trainer_for(
+    work: Workload, method: rteafor.Method
+) -> tuple[rteafor.Trainer, list[list[data.Example]]]:
     """And the examples of each update."""
-    recipe, size = replace(work.recipe, method=method), work.recipe.batch_size
+    recipe = replace(work.recipe, method=method)
+    size = recipe.batch_size
     trainer = rteafor.Trainer(
         work.load(), TrainingData(work.pairs, [], set()), recipe, work.search, work.machine
     )
@@ -66,7 +71,8 @@ def hf_training(work: Workload) -> Job:
     def method(model: Any, batch: data.Batch, *, mask_id: int, keep: list[int]) -> rteafor.Loss:
         """Both views go through HF's model in one call, as R-Drop does it."""
         views = torch.cat([batch.prefix, rteafor.mask_tokens(batch.prefix, mask_id, keep=keep)])
-        source, mask = batch.source.repeat(2, 1), batch.source_mask.repeat(2, 1)
+        source = batch.source.repeat(2, 1)
+        mask = batch.source_mask.repeat(2, 1)
         clean, masked = model(source, mask, views, use_cache=False).logits.chunk(2)
         return rteafor.rteafor_loss(clean, masked, batch.labels, check=False)
 
@@ -88,7 +94,7 @@ def hf_training(work: Workload) -> Job:
 # ---- Search. Each job returns the summaries' ids, for the documents from longest to shortest. ----
 
 
-def searching(work: Workload, tokenizer: Any, search: Callable[[list[Any]], list[Any]]) -> Job:
+def searching(work: Workload, tokenizer: Tokenizer, search: Callable[[Ids], Ids]) -> Job:
     sources = [data.encode(tokenizer, x, work.search.max_source_len) for x, _ in work.pairs]
     sources.sort(key=len, reverse=True)
 
@@ -101,7 +107,8 @@ def searching(work: Workload, tokenizer: Any, search: Callable[[list[Any]], list
 
 def our_search(work: Workload) -> Job:
     summarizer = work.load()
-    model, pad_id = for_search(summarizer.model, work.machine), work.config.pad_id
+    model = for_search(summarizer.model, work.machine)
+    pad_id = work.config.pad_id
 
     def search(sources: list[list[int]]) -> list[list[int]]:
         ids = data.pad(sources, pad_id).to(work.machine.device)
@@ -111,8 +118,10 @@ def our_search(work: Workload) -> Job:
 
 
 def hf_search(work: Workload) -> Job:
-    model, config = load_hf(work, DTYPES[work.machine.search_precision]), work.config
-    settings, eos = search_to_hf(work.search, config), config.eos_id
+    model = load_hf(work, DTYPES[work.machine.search_precision])
+    config = work.config
+    settings = search_to_hf(work.search, config)
+    eos = config.eos_id
 
     @torch.inference_mode()
     def search(sources: list[list[int]]) -> list[list[int]]:
@@ -126,8 +135,12 @@ def hf_search(work: Workload) -> Job:
 def ctranslate2_search(work: Workload, folder: str, kind: str) -> Job:
     import ctranslate2
 
-    s, tokenizer = work.search, work.load().tokenizer
-    bpe, threads = vars(tokenizer)["bpe"], torch.get_num_threads()
+    s = work.search
+    tokenizer = work.load().tokenizer
+    assert isinstance(tokenizer, BartTokenizer)
+    bpe = tokenizer.bpe
+    vocab = bpe.get_vocab()
+    threads = torch.get_num_threads()
     translator = ctranslate2.Translator(folder, compute_type=kind, intra_threads=threads)
 
     def search(sources: list[list[int]]) -> list[list[int]]:
@@ -140,6 +153,6 @@ def ctranslate2_search(work: Workload, folder: str, kind: str) -> Job:
             length_penalty=s.length_penalty,
             no_repeat_ngram_size=s.no_repeat_ngram,
         )
-        return [[*map(bpe.token_to_id, x.hypotheses[0]), tokenizer.eos_id] for x in results]
+        return [[*(vocab[x] for x in one.hypotheses[0]), tokenizer.eos_id] for one in results]
 
     return searching(work, tokenizer, search)

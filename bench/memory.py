@@ -38,7 +38,8 @@ class LiveBytes(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         for x in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(x, Tensor) and id(storage := x.untyped_storage()) not in self.sizes:
+            storage = x.untyped_storage() if isinstance(x, Tensor) else None
+            if storage is not None and id(storage) not in self.sizes:
                 self.sizes[id(storage)] = storage.nbytes()
                 weakref.finalize(storage, self.sizes.pop, id(storage))
         self.peak = max(self.peak, sum(self.sizes.values()))

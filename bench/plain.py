@@ -20,7 +20,9 @@ from rteafor.model import Transformer
 from .workload import test_pairs
 
 XSUM = rteafor.PRESETS["xsum"]
-S, T, K = XSUM["max_source_len"], XSUM["max_target_len"], XSUM["beam_size"]
+S = XSUM["max_source_len"]
+T = XSUM["max_target_len"]
+K = XSUM["beam_size"]
 ROUNDS = 3
 Job = Callable[[], object]
 
@@ -74,12 +76,14 @@ def loss(model: Transformer, batch: data.Batch, mask_id: int) -> None:
 
 def search(model: Transformer, batch: data.Batch) -> None:
     """The plain search reads the document anew for every token, so both write only 15 tokens."""
-    source, rules = batch.source[:1], beam.Search(beam_size=K, max_len=16)
+    source = batch.source[:1]
+    rules = beam.Search(beam_size=K, max_len=16)
     fast = partial(beam.beam_search, model.eval(), source, batch.source_mask[:1], rules)
     slow = partial(plain.beam_search, model, source[0].tolist(), K, rules.max_len)
     race("the search", slow, fast)
 
-    tokens, log_probs = torch.randint(100, (32, K, T)), torch.zeros(32, K, 100)
+    tokens = torch.randint(100, (32, K, T))
+    log_probs = torch.zeros(32, K, 100)
     beams = tokens.flatten(0, 1).tolist()
     race(
         "trigram blocking, 32 documents",
@@ -91,7 +95,8 @@ def search(model: Transformer, batch: data.Batch) -> None:
 
 if __name__ == "__main__":
     with as_command():
-        pairs, summarizer = test_pairs("xsum"), rteafor.load("facebook/bart-base")
+        pairs = test_pairs("xsum")
+        summarizer = rteafor.load("facebook/bart-base")
         batcher = data.Batcher(summarizer.tokenizer, summarizer.model.config.start_id, S, T, 2048)
         examples = [batcher.example(*pair) for pair in pairs[:4]]
         print("| In float32 | Plain | Fast | Ratio |\n|---|---|---|---|")

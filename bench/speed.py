@@ -49,27 +49,47 @@ def search(work: Workload, sizes: list[int], scratch: str) -> list[Entry]:
     return entries
 
 
-def report(work: Workload, entries: list[Entry]) -> None:
-    device, ours, recipe = work.machine.device, entries[0], work.recipe
-    peak = hardware.product_rate(
-        device, DTYPES[work.machine.precision], 2048 if device == "cpu" else 8192, 20
-    )
+def share_of_products(work: Workload, ours: Entry, peak: float) -> float:
+    """Of our time, what its matrix products would take at the device's peak rate."""
+    recipe = work.recipe
     batcher = Batcher(work.load().tokenizer, 0, recipe.max_source_len, recipe.max_target_len, 0)
-    examples = sorted((batcher.example(*pair) for pair in work.pairs), key=lambda x: -len(x.source))
-    targets, rows = (ours.result, work.search.beam_size) if ours.result else (None, 2)
-    lengths = zip(examples, targets or [example.target for example in examples], strict=True)
-    flops = sum(sizing.forward_flops(work.config, len(x.source), len(y), rows) for x, y in lengths)
-    share = (flops if targets else 3 * flops) / peak / ours.median
+    examples = [batcher.example(*pair) for pair in work.pairs]
+    examples.sort(key=lambda example: -len(example.source))  # as the summaries are
+    flops = 0.0
+    for row, (source, target) in enumerate(examples):
+        if ours.result:
+            T = len(ours.result[row])
+            flops += sizing.forward_flops(work.config, len(source), T, work.search.beam_size)
+        else:  # two views, and a backward pass that takes twice the forward one
+            flops += 3 * sizing.forward_flops(work.config, len(source), len(target), rows=2)
+    return flops / peak / ours.median
 
-    print(f"\n{work.model}, {len(examples)} rows, {work.machine.precision}")
+
+def report(work: Workload, entries: list[Entry]) -> None:
+    ours = entries[0]
+    device = work.machine.device
+    precision = work.machine.search_precision if ours.result else work.machine.precision
+    print(f"\n{work.model}, {len(work.pairs)} rows, {precision}")
     print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
     print("| | Batch | Seconds (range) | Ratio | Peak GB | Summaries equal to ours |")
     print("|---|---|---|---|---|---|")
-    for e in entries:
-        seconds = f"{e.median:.2f} ({min(e.seconds):.2f} to {max(e.seconds):.2f})"
-        same = sum(a == b for a, b in zip(ours.result, e.result, strict=True)) if targets else ""
-        cells = e.name, e.size or "default", seconds, f"{e.median / ours.median:.2f}"
-        print("|", *(f"{cell} |" for cell in (*cells, f"{e.memory / 1e9:.1f}", same)))
+    for entry in entries:
+        same = ""
+        if ours.result and entry.result:
+            same = str(sum(a == b for a, b in zip(ours.result, entry.result, strict=True)))
+        cells = [
+            entry.name,
+            str(entry.size or "default"),
+            f"{entry.median:.2f} ({min(entry.seconds):.2f} to {max(entry.seconds):.2f})",
+            f"{entry.median / ours.median:.2f}",
+            f"{entry.memory / 1e9:.1f}",
+            same,
+        ]
+        print(f"| {' | '.join(cells)} |")
+
+    size = 2048 if device == "cpu" else 8192
+    peak = hardware.product_rate(device, DTYPES[precision], size, tries=20)
+    share = share_of_products(work, ours, peak)
     print(f"\nAt their best, {peak / 1e9:,.0f} GFLOP/s, our products take {share:.0%} of our time.")
 
 

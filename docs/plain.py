@@ -76,7 +76,9 @@ def equations(true_logits: Tensor, masked_logits: Tensor, labels: Tensor) -> Ten
     real = labels != NO_LABEL
     log_p = true_logits[real].log_softmax(-1)  # (N, V), the prediction after the true prefix
     log_q = masked_logits[real].log_softmax(-1)  # (N, V), and after the masked one
-    p, q, V = log_p.exp(), log_q.exp(), log_p.size(-1)
+    p = log_p.exp()
+    q = log_q.exp()
+    V = log_p.size(-1)
 
     # Eq. 3: both should predict the label. With no smoothing, nll_p is -log p(label), which is
     # called the negative log-likelihood.
@@ -166,14 +168,16 @@ def rouge_1(summary: str, reference: str) -> float:
     shared = (written & wanted).total()  # a word counts as often as it occurs in both
     if shared == 0:
         return 0.0
-    precision, recall = shared / written.total(), shared / wanted.total()
+    precision = shared / written.total()
+    recall = shared / wanted.total()
     return 100 * 2 * precision * recall / (precision + recall)
 
 
 def main(steps: int = 800, tests: int = 50) -> None:
     random.seed(0)
     torch.manual_seed(0)
-    pairs, unseen = demo.pairs("train"), demo.pairs("test")[:tests]
+    pairs = demo.pairs("train")
+    unseen = demo.pairs("test")[:tests]
     untrained = demo.untrained(pairs)  # a small PEGASUS with random weights
     model, tokenizer = untrained.model, untrained.tokenizer
 

@@ -165,7 +165,8 @@ def results_of(name: str, recipe: Experiment, runs: dict[str, list[lab.Measured]
 
 
 def experiment(typed: Flags) -> None:
-    name, trained = typed["recipe"], typed["trained"]
+    name = typed["recipe"]
+    trained = typed["trained"]
     shared, swept = split_flags(typed)
     recipe = with_rows(typed, shared, swept)
     check_flags(typed, recipe, shared)

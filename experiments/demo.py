@@ -83,7 +83,8 @@ def after_a_wrong_word(models: Models, test: list[Pair], folder: Path) -> None:
 
 
 def tell(seed: int) -> None:
-    pairs, test = demo.pairs("train"), demo.pairs("test")
+    pairs = demo.pairs("train")
+    test = demo.pairs("test")
     untrained = demo.untrained(pairs, seed)
     tokens = rteafor.explain(untrained, *test[0], device="cpu").tokens
     say(

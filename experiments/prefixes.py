@@ -3,7 +3,7 @@
 Every token of every summary counts, so these resolve differences that ROUGE cannot. The paper's
 Figures 3 and 4 leave their definitions open, and ours are in docs/experiments.md.
 
-Shapes: B documents, T summary tokens, V words in the vocabulary, D the model's width.
+Shapes: B documents, T summary tokens, V words in the vocabulary.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,22 +15,27 @@ from torch import Tensor
 
 from rteafor import Summarizer
 from rteafor.beam import KVCache
-from rteafor.data import Batch, Batcher, Example, Pair
-from rteafor.model import Transformer
+from rteafor.data import Batch, Batcher, Pair
 from rteafor.support.devices import Machine, for_search
 
 # Where a wrong word comes from, and the share of the prefix that is wrong. None is ever <mask>.
-CONDITIONS = [("random", 0.0), *((kind, x) for kind in ("random", "guessed") for x in (0.1, 0.3))]
+CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("guessed", 0.1), ("guessed", 0.3)]
 LABELS = [f"{share:.0%} {kind}" if share else "true prefix" for kind, share in CONDITIONS]
-ACCURACIES = ["true", "own"]  # whether the next token is right, after either prefix
 SIMILARITIES = ["distributions", "outputs"]  # cosines between what follows the two prefixes
 
 
 def draw_wrong(words: Tensor, weights: Tensor, true: Tensor, uniform: Tensor) -> Tensor:
     """For each position (B, T), one of the words by its weight, but never the true one."""
-    running = torch.where(words == true[..., None], 0, weights).cumsum(-1)  # (B, T, words)
-    drawn = torch.searchsorted(running, (1 - uniform[..., None]) * running[..., -1:])
+    weights = torch.where(words == true[..., None], 0, weights)  # (B, T, words)
+    running_total = weights.cumsum(-1)
+    point = (1 - uniform[..., None]) * running_total[..., -1:]  # above 0, and at most the total
+    drawn = torch.searchsorted(running_total, point)
     return words[drawn.squeeze(-1)]
+
+
+def cosine(pairs: Tensor) -> Tensor:
+    """Between the two rows of each document: (B, 2, any) -> (B,)."""
+    return F.cosine_similarity(pairs[:, 0], pairs[:, 1])
 
 
 class Probe:
@@ -39,23 +44,26 @@ class Probe:
     def __init__(
         self, summarizer: Summarizer, pairs: Sequence[Pair], max_len: int, machine: Machine
     ) -> None:
-        self.model: Transformer = for_search(summarizer.model, machine)
-        self.device, self.tokenizer = torch.device(machine.device), summarizer.tokenizer
+        self.model = for_search(summarizer.model, machine)
+        self.device = machine.device
+        self.tokenizer = summarizer.tokenizer
+        self.bos_len = len(self.tokenizer.bos)  # BART's <s> is given, and is never predicted
+        self.batch_size = min(8, machine.decode_batch)
         lengths = summarizer.search.max_source_len, max_len
         self.batcher = Batcher(self.tokenizer, self.model.config.start_id, *lengths, max_tokens=0)
-        self.examples: list[Example] = [self.batcher.example(*pair) for pair in pairs]
-        self.given, self.size = len(self.tokenizer.bos), min(8, machine.decode_batch)
+        self.examples = [self.batcher.example(*pair) for pair in pairs]
 
     @torch.inference_mode()
-    def by_example(self, figures: Callable[[Batch, list[int]], Tensor]) -> list[np.ndarray]:
-        """From a batch's figures (B, T, any) to each example's, without padding or BART's <s>."""
-        examples, found = self.examples, {}
-        order = sorted(range(len(examples)), key=lambda row: -len(examples[row].target))
-        for start in range(0, len(order), self.size):
-            rows = order[start : start + self.size]
+    def by_example(self, measure: Callable[[Batch, list[int]], Tensor]) -> list[np.ndarray]:
+        """From a batch's measures (B, T, any) to each example's, without padding or BART's <s>."""
+        examples = self.examples
+        longest_first = sorted(range(len(examples)), key=lambda row: -len(examples[row].target))
+        found = {}
+        for start in range(0, len(examples), self.batch_size):
+            rows = longest_first[start : start + self.batch_size]
             batch = self.batcher.collate([examples[row] for row in rows]).to(self.device)
-            for row, steps in zip(rows, figures(batch, rows).cpu().numpy(), strict=True):
-                found[row] = steps[self.given : len(examples[row].target)]
+            for row, steps in zip(rows, measure(batch, rows).cpu().numpy(), strict=True):
+                found[row] = steps[self.bos_len : len(examples[row].target)]
         return [found[row] for row in range(len(examples))]
 
     def damage(self) -> np.ndarray:
@@ -71,48 +79,63 @@ class Probe:
         written = vocabulary.new_tensor([token for x in self.examples for token in x.target])
         used, counts = written.unique(return_counts=True)
 
-        def right(batch: Batch, rows: list[int]) -> Tensor:
-            true, sources = batch.prefix, model.encode(batch.source, batch.source_mask)
-            dice = [np.random.default_rng(x).random((true.size(1), 2), np.float32) for x in rows]
-            place, word = torch.from_numpy(np.stack(dice)).to(self.device).unbind(-1)  # (B, T) each
-            place[:, : 1 + self.given] = 1  # the start token and <s> are never wrong
-
+        def is_right(batch: Batch, rows: list[int]) -> Tensor:
+            true = batch.prefix
+            for_place, for_word = self.draws(rows, true.size(1))
+            sources = model.encode(batch.source, batch.source_mask)
             logits = model.decode(sources, true[:, None])[:, 0]  # (B, T, V)
             predicted = logits.float().softmax(-1).roll(1, dims=1)  # for the place of each input
-            wrong = {"random": draw_wrong(used, counts.float() * is_word[used], true, word)}
-            wrong["guessed"] = draw_wrong(vocabulary, predicted * is_word, true, word)
+            wrong = {
+                "random": draw_wrong(used, counts.float() * is_word[used], true, for_word),
+                "guessed": draw_wrong(vocabulary, predicted * is_word, true, for_word),
+            }
             guesses = [logits.argmax(-1)]
             for kind, share in CONDITIONS[1:]:
-                damaged = torch.where(place < share, wrong[kind], true)
+                damaged = torch.where(for_place < share, wrong[kind], true)
                 guesses.append(model.decode(sources, damaged[:, None])[:, 0].argmax(-1))
             return torch.stack(guesses, dim=-1) == batch.labels[..., None]
 
-        measured = self.by_example(right)
-        return 100 * np.stack([x.sum(0) for x in measured]) / np.mean(list(map(len, measured)))
+        examples = self.by_example(is_right)
+        mean_length = np.mean([len(example) for example in examples])
+        return 100 * np.stack([example.sum(0) for example in examples]) / mean_length
+
+    def draws(self, rows: list[int], T: int) -> tuple[Tensor, Tensor]:
+        """Two uniform numbers (B, T) for each token: whether it is wrong, and for which word.
+
+        They are seeded by the row's number, so they are the same in any batch and for any model.
+        """
+        draws = [np.random.default_rng(row).random((T, 2), np.float32) for row in rows]
+        for_place, for_word = torch.from_numpy(np.stack(draws)).to(self.device).unbind(-1)
+        for_place[:, : 1 + self.bos_len] = 1  # the start token and <s> are never wrong
+        return for_place, for_word
 
     def exposure(self) -> list[np.ndarray]:
-        """For each example, the ACCURACIES and the SIMILARITIES at each token: (T, 4).
+        """For each example (T, 4): at each token, two accuracies and the two SIMILARITIES.
 
-        Row 0 of each document is fed the reference, and row 1 its own likeliest token.
+        The accuracies say whether the token is right after the true prefix and after the model's.
         """
+        return self.by_example(lambda batch, _: self.follow(batch))
 
-        def follow(batch: Batch, _: list[int]) -> Tensor:
-            model, outputs = self.model, list[Tensor]()  # the decoder's, before they become logits
-            cache = KVCache(model, batch.source, batch.source_mask, 2, batch.labels.size(1))
-            own, metrics = batch.prefix[:, 0], []
-            with model.head.register_forward_pre_hook(lambda _, x: outputs.append(x[0])):
-                for step, label in enumerate(batch.labels.T):
-                    tokens = torch.stack([batch.prefix[:, step], own], dim=1)  # (B, 2)
-                    logits = cache.next_logits(tokens).float()  # (B, 2, V)
-                    right = logits.argmax(-1) == label[:, None]
-                    vectors = logits.softmax(-1), outputs.pop().float()  # (B, 2, V) and (B, 2, D)
-                    alike = [F.cosine_similarity(x[:, 0], x[:, 1]) for x in vectors]
-                    metrics.append(torch.stack([*right.T, *alike], dim=-1))
+    def follow(self, batch: Batch) -> Tensor:
+        """Each document has two rows. Row 0 is fed the reference, and row 1 its likeliest token."""
+        model = self.model
+        T = batch.labels.size(1)
+        cache = KVCache(model, batch.source, batch.source_mask, K=2, max_len=T)
+        own = batch.prefix[:, 0]
+        decoder_outputs: list[Tensor] = []  # a hook collects them, as they enter the head
+        steps = []
+        with model.head.register_forward_pre_hook(lambda _, x: decoder_outputs.append(x[0])):
+            for step in range(T):
+                tokens = torch.stack([batch.prefix[:, step], own], dim=1)  # (B, 2)
+                logits = cache.next_logits(tokens).float()  # (B, 2, V)
+                is_right = logits.argmax(-1) == batch.labels[:, step, None]  # (B, 2)
+                distributions = cosine(logits.softmax(-1))
+                outputs = cosine(decoder_outputs.pop().float())
+                steps.append(torch.stack([*is_right.unbind(1), distributions, outputs], dim=-1))
 
+                if step < self.bos_len:
+                    own = batch.prefix[:, step + 1]
+                else:
                     logits[..., model.config.eos_id] = -torch.inf  # it must go on to the end
-                    own = (
-                        batch.prefix[:, step + 1] if step < self.given else logits[:, 1].argmax(-1)
-                    )
-            return torch.stack(metrics, dim=1)
-
-        return self.by_example(follow)
+                    own = logits[:, 1].argmax(-1)
+        return torch.stack(steps, dim=1)

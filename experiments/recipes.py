@@ -26,7 +26,6 @@ RIVALS: dict[str, Flags] = {
     "scheduled sampling": {"method": "scheduled-sampling"},
     "pairwise": METHOD["pairwise"],
 }
-IN_TABLE_1 = {f"{row[0]}, {row[1].partition('/')[2]}, {row[2]}": row for row in TABLE_1}
 ALL = ["scores", "exposure", "damage", "curves"]
 
 
@@ -43,6 +42,26 @@ class Experiment:
     deciding: str = "rouge1"  # the score by which they get a verdict
     pictured: Sequence[str] = ()  # the rows that are drawn as lines, if not all
     published: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+
+
+def table_1() -> Experiment:
+    rows: dict[str, Flags] = {}
+    comparisons = []
+    published = {}
+    for (dataset, model, method), scores in TABLE_1.items():
+        setup = f"{dataset}, {model.partition('/')[2]}"
+        label = f"{setup}, {method}"
+        rows[label] = {"dataset": dataset, "model": model, "method": method}
+        published[label] = scores
+        if method == "rteafor":
+            comparisons.append((label, f"{setup}, teacher-forcing"))
+    about = "BART and PEGASUS on CNN/DailyMail and XSum"
+    return Experiment(about, {}, rows, comparisons=comparisons, published=published)
+
+
+def betas(first: float, second: float) -> Flags:
+    """A first β of 0 is the true view. It needs no flag, so other recipes share those runs."""
+    return {"beta": second, "first_beta": first} if first else {"beta": second}
 
 
 def halved_grid(steps: int) -> list[tuple[float, float]]:
@@ -102,24 +121,23 @@ WEBNLG = Experiment(
 RECIPES = {
     "compare": Experiment(
         "does R-TeaFor help on this --dataset?",
-        {},
-        {},
-        ALL,
-        ["differences", "figure4", "curves"],
-        3,
+        scale={},
+        rows={},  # sweeps.py makes them from the flags
+        measures=ALL,
+        plots=["differences", "figure4", "curves"],
+        seeds=3,
     ),
-    "table1": Experiment(
-        "BART and PEGASUS on CNN/DailyMail and XSum",
-        {},
-        {x: {"dataset": a, "model": b, "method": c} for x, (a, b, c) in IN_TABLE_1.items()},
-        comparisons=list(zip(list(IN_TABLE_1)[1::2], list(IN_TABLE_1)[::2], strict=True)),
-        published={label: TABLE_1[row] for label, row in IN_TABLE_1.items()},
-    ),
+    "table1": table_1(),
     "table2": Experiment(
         "what should replace a token?",
         ABLATION,
-        {x: METHOD[x] for x in (TEACHER, "pairwise")}
-        | {x: {"augment": x.partition("-")[0]} for x in ("model-generated", "random", "mask")},
+        {
+            TEACHER: METHOD[TEACHER],
+            "pairwise": METHOD["pairwise"],
+            "model-generated": {"augment": "model"},
+            "random": {"augment": "random"},
+            "mask": {"augment": "mask"},
+        },
         comparisons=[(row, TEACHER) for row in ("pairwise", "model-generated", "random", "mask")],
         published={
             TEACHER: (41.37, 18.20, 33.13),
@@ -147,10 +165,10 @@ RECIPES = {
         ["figure5"],
         fixed=["beam_size"],
     ),
-    "figure6": Experiment(  # a first β of 0 is the true view, so other recipes share those runs
+    "figure6": Experiment(
         "each view's β",
         ABLATION,
-        {f"{a}, {b}": {"beta": b} | ({"first_beta": a} if a else {}) for a, b in halved_grid(5)},
+        {f"{a}, {b}": betas(a, b) for a, b in halved_grid(5)},
         plots=["figure6"],
         fixed=["first_rate", "rate"],
     ),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rteafor import Summarizer
 from rteafor.app.files.demo import FACTS
 from rteafor.data import Pair
-from rteafor.support.explain.figures import WORD, wrong_word
+from rteafor.support.explain.changes import WORD, wrong_word
 
 KINDS = {word: set(words.split()) for words in FACTS.values() for word in words.split()}
 
@@ -23,11 +23,12 @@ class Trial(NamedTuple):
 
 def trials(summarizer: Summarizer, pairs: list[Pair], is_wrong: bool = True) -> Iterator[Trial]:
     """At every word of every summary that a fact follows. The wrong word is the page's."""
-    cases, prefixes = [], []
+    cases = []
+    prefixes = []
     for example, (document, summary) in enumerate(pairs):
         words = list(WORD.finditer(summary))
         for place, word in enumerate(words[:-1]):
-            [wrong] = wrong_word(document, summary, word[0], place) if is_wrong else [word[0]]
+            wrong = wrong_word(document, summary, word[0], place) if is_wrong else word[0]
             cases.append((example, place, [later[0] for later in words[place + 1 :]]))
             prefixes.append(summary[: word.start()] + wrong)
     documents = [pairs[example][0] for example, _, _ in cases]

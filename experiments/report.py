@@ -72,7 +72,8 @@ def differences(results: Results) -> str:
     table = [["differences, with 95% intervals", *NAMES.values()]]
     verdicts = []
     for entry in entries:
-        ours, theirs = entry["row"], entry["baseline"]
+        ours = entry["row"]
+        theirs = entry["baseline"]
         table.append([f"{ours} minus {theirs}", *map(with_span, entry["intervals"].values())])
         if has_one_seed:  # then it is two models that are compared, and not two methods
             ours = f"this run of {ours}"

@@ -46,7 +46,9 @@ def splits(clone: Path) -> dict[str, list[dict[str, str]]]:
     """Shuffled, and of the categories that training has: a model from scratch knows no others."""
     found = {}
     for split, name in FOLDERS.items():
-        if not (files := sorted((folder := clone / "data/v1.6/en" / name).glob("*/*.xml"))):
+        folder = clone / "data/v1.6/en" / name
+        files = sorted(folder.glob("*/*.xml"))
+        if not files:
             raise UserError(f"{folder} has no entries. Name a clone of ThiagoCF05/webnlg.")
         found[split] = [row for file in files for row in rows(file)]
         found[split].sort(key=lambda row: digest([row["id"]]))
@@ -62,7 +64,8 @@ def left_out(document: str, text: str) -> float:
     """The % of the facts' subjects and objects of whose words the text has under half."""
     written = set(WORD.findall(text.lower()))
     names = {frozenset(WORD.findall(name)) for fact in facts(document) for name in fact[::2]}
-    return 100 * sum(2 * len(name & written) < len(name) for name in names) / len(names)
+    missing = [name for name in names if len(name & written) < len(name) / 2]
+    return 100 * len(missing) / len(names)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from safetensors import SafetensorError
@@ -80,7 +79,7 @@ def contents(folder: Path) -> set[str]:
     return {file.name for file in folder.glob("*") if not file.name.startswith(PARTIAL)}
 
 
-def as_json(value: Any) -> bytes:
+def as_json(value: object) -> bytes:
     return json.dumps(value, indent=2).encode()
 
 

@@ -1,10 +1,10 @@
 """Hugging Face's search settings to ours, and back."""
 
 from math import inf
-from typing import Any
 
 from ..beam import Search
 from ..model import Config
+from .stored import Json
 
 SEARCH_NAMES = {
     "beam_size": "num_beams",
@@ -29,16 +29,26 @@ LACKED = {
     "num_beam_groups": 1,
 }
 # Those that we apply, and those that have no effect on the best summary unless HF samples.
-KNOWN = [*SEARCH_NAMES.values(), "min_new_tokens", "max_new_tokens", "decoder_start_token_id"]
-KNOWN += ["force_bos_token_to_be_generated", "bos_token_id", "pad_token_id", "_from_model_config"]
-KNOWN += ["temperature", "top_k", "top_p", "typical_p", "num_return_sequences", "use_cache"]
-KNOWN += ["cache_implementation", "return_dict_in_generate", "transformers_version"]
+KNOWN = [
+    *SEARCH_NAMES.values(),
+    *["min_new_tokens", "max_new_tokens", "force_bos_token_to_be_generated"],
+    *["decoder_start_token_id", "bos_token_id", "pad_token_id"],
+    *["temperature", "top_k", "top_p", "typical_p", "num_return_sequences"],
+    *["use_cache", "cache_implementation", "return_dict_in_generate"],
+    *["_from_model_config", "transformers_version"],
+]
 
 
-def search_from_hf(
-    hf_config: dict[str, Any], generation: dict[str, Any], config: Config
-) -> tuple[Search, dict[str, Any]]:
+def search_from_hf(hf_config: Json, generation: Json, config: Config) -> tuple[Search, Json]:
     """A checkpoint's own search, and those of its settings that ours cannot follow."""
+    hf = settings_in_force(hf_config, generation)
+    settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
+    settings["early_stopping"] = hf.get("early_stopping") is True  # HF's may also be "never"
+    unsupported = {key: value for key, value in hf.items() if not can_follow(key, value, config)}
+    return Search(**settings), unsupported
+
+
+def settings_in_force(hf_config: Json, generation: Json) -> Json:
     if not generation:  # they used to stand in config.json
         generation = {key: hf_config[key] for key in (*KNOWN, *LACKED) if key in hf_config}
         generation["_from_model_config"] = True
@@ -50,18 +60,20 @@ def search_from_hf(
         hf["min_length"] = hf["max_length"]
     if hf.get("force_bos_token_to_be_generated") and hf.get("_from_model_config"):
         hf["forced_bos_token_id"] = hf_config.get("bos_token_id", 0)
-
-    idle, unsupported = LACKED | {"eos_token_id": config.eos_id}, {}
-    for key, value in hf.items():
-        is_idle = not value or value in (idle.get(key), [idle.get(key)])  # an id, or a list of ids
-        if not (is_idle or key in KNOWN or key.startswith("output_")) or value == "never":
-            unsupported[key] = value
-    settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
-    settings["early_stopping"] = hf.get("early_stopping") is True  # HF's may also be "never"
-    return Search(**settings), unsupported
+    return hf
 
 
-def search_to_hf(search: Search, config: Config) -> dict[str, Any]:
+def can_follow(key: str, value: object, config: Config) -> bool:
+    """Whether our search either applies this setting, or loses nothing by leaving it out."""
+    if value == "never":  # a third kind of early_stopping
+        return False
+    if not value or key in KNOWN or key.startswith("output_"):
+        return True
+    harmless = config.eos_id if key == "eos_token_id" else LACKED.get(key)
+    return value in (harmless, [harmless])  # an id may be given as a list of ids
+
+
+def search_to_hf(search: Search, config: Config) -> Json:
     hf = {theirs: getattr(search, ours) for ours, theirs in SEARCH_NAMES.items()}
     hf |= {"pad_token_id": config.pad_id, "eos_token_id": config.eos_id}
     return hf | {"decoder_start_token_id": config.start_id}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -59,18 +58,18 @@ def as_texts(column: object, name: str) -> list[str]:
     return [as_text(cell, name) for cell in as_list(column, name)]
 
 
-def as_pairs(rows: Any, name: str = "pairs") -> list[Pair]:
+def as_pairs(rows: Iterable[object], name: str = "pairs") -> list[Pair]:
     """The (document, summary) strings of a list, array or table, less any with an empty side."""
-    if hasattr(rows, "itertuples"):  # a DataFrame
+    if hasattr(rows, "itertuples") and hasattr(rows, "to_dict"):  # a DataFrame
         rows = rows.to_dict("records")
     found = []
     for row in rows:
         match row.tolist() if isinstance(row, np.ndarray) else row:
             case {"document": document, "summary": summary} | [document, summary]:
                 found.append((as_text(document, name), as_text(summary, name)))
-            case Mapping():
+            case Mapping() as cells:
                 remedy = "Rename the two to use as 'document' and 'summary'."
-                raise UserError(f"`{name}` has the columns {list(row)}. {remedy}")
+                raise UserError(f"`{name}` has the columns {list(cells)}. {remedy}")
             case _:
                 raise UserError(f"`{name}` holds {row!r:.60}. Give (document, summary) strings.")
     pairs = [pair for pair in found if all(map(str.strip, pair))]

@@ -11,7 +11,7 @@ import transformers
 
 import rteafor
 from rteafor import data
-from rteafor.support.explain import figures
+from rteafor.support.explain import changes as explain_changes
 
 DOCUMENT, SUMMARY = tiny.pairs(4)[3]
 
@@ -58,7 +58,7 @@ def test_a_prefix_that_will_not_do(summarizer, prefix, message):
 
 
 def test_p_q_and_the_kl_are_those_of_hfs_logits(summarizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "MOST_WORDS", 1)
+    monkeypatch.setattr(explain_changes, "MOST_WORDS", 1)
     view, hf = rteafor.explain(summarizer, DOCUMENT, SUMMARY), in_hf(summarizer, tmp_path / "hf")
     batcher, given = tiny.batcher(summarizer), len(summarizer.tokenizer.bos)
     source, _, true, labels, _ = batcher.collate([batcher.example(DOCUMENT, SUMMARY)])
@@ -107,9 +107,9 @@ def test_each_change_and_the_steps_are_the_real_searchs(summarizer):
 
 def test_what_changed_is_marked():
     parts = [(" shut", "lost"), (" in", "same"), (" Leeds", "new"), (" on Monday.", "same")]
-    assert figures.marked(" shut in York on Monday.", " in Leeds on Monday.") == parts
-    assert figures.marked(" in York on …", " in …") == [(" in", "same"), (" …", "same")]
-    assert {fate for _, fate in figures.marked(" in …", " in York on …")} == {"same"}
+    assert explain_changes.marked(" shut in York on Monday.", " in Leeds on Monday.") == parts
+    assert explain_changes.marked(" in York on …", " in …") == [(" in", "same"), (" …", "same")]
+    assert {fate for _, fate in explain_changes.marked(" in …", " in York on …")} == {"same"}
 
 
 def test_a_prefix_loses_no_letter_in_silence(hf_folders):
@@ -118,7 +118,7 @@ def test_a_prefix_loses_no_letter_in_silence(hf_folders):
 
 
 def test_limits_are_stated(summarizer, monkeypatch):
-    monkeypatch.setattr(figures, "MOST_WORDS", 2)
+    monkeypatch.setattr(explain_changes, "MOST_WORDS", 2)
     with pytest.warns(UserWarning, match="1 of 1 documents are cut at 64"):
         view = rteafor.explain(summarizer, DOCUMENT * 9, SUMMARY)
     assert "first 2 words" in view.limits[0] and "first 64 tokens" in view.limits[1]

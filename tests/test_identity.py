@@ -54,7 +54,7 @@ def test_an_edit_of_a_users_own_files_trains_that_method_alone(checkout, train_f
     assert "own/model.py:mine minus teacher forcing" in first.out
 
     checkout.edit("own/helpers/sign.py", "1", "-1")
-    checkout.edit("experiments/prefixes.py", "(0.1, 0.3)", "(0.1, 0.9)")
+    checkout.edit("experiments/prefixes.py", '"guessed", 0.3', '"guessed", 0.9')
     again = checkout.run(*words, "--seeds", 1, "--beta", 0.9)
     assert again.err.count("is finished") == 1 and "90% guessed" in again.out
     lines = [tiny.read_jsonl(x)[0] for x in checkout.folder.glob("runs/*-mine-*/log.jsonl")]

@@ -45,7 +45,8 @@ def corpus() -> dict[str, list[Row]]:
     while len(stories) < sum(SIZES.values()):
         facts = {name: rng.choice(words.split()) for name, words in FACTS.items()}
         sentences = [rng.choice(group) for group in rng.sample(SENTENCES, len(SENTENCES))]
-        article, summary = " ".join(sentences), rng.choice(SUMMARIES)
+        article = " ".join(sentences)
+        summary = rng.choice(SUMMARIES)
         row = Row(str(len(stories) + 1), article.format(**facts), (summary.format(**facts),))
         stories.setdefault(str(facts), row)
     rows = iter(stories.values())

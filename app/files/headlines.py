@@ -36,6 +36,10 @@ def tagged(story: str, tag: str) -> str:
     return html.unescape(found[1]) if found else ""
 
 
+def lowered(text: str) -> str:
+    return " ".join(text.lower().split())
+
+
 def stories(path: Path) -> list[tuple[datetime, int, str]]:
     """Each story's day, id and SGML, oldest first. Ids follow the time within a day."""
     with reading(path, "Delete it, and it will be downloaded again"), tarfile.open(path) as files:
@@ -50,11 +54,12 @@ def stories(path: Path) -> list[tuple[datetime, int, str]]:
 
 def corpus() -> dict[str, list[Row]]:
     """Split by time, so that no model has read how a test story went on."""
-    rows, seen = [], set[str]()
+    rows = []
+    seen: set[str] = set()
     for _, id, story in stories(archive()):
-        body, title = tagged(story, "BODY"), re.sub("<[^>]*>", "", tagged(story, "TITLE"))
-        lead = re.split(r"\n +", body)[0]  # the next paragraph is indented
-        lead, title = (" ".join(text.lower().split()) for text in (lead, title))
+        body = tagged(story, "BODY")
+        lead = lowered(re.split(r"\n +", body)[0])  # the next paragraph is indented
+        title = lowered(re.sub("<[^>]*>", "", tagged(story, "TITLE")))  # without its tickers
         # A table of earnings sets each figure "vs" last year's, or begins with no sentence.
         is_prose = not re.search(r"\bvs\b", body) and re.search(r"""\.["')]*$""", lead)
         if is_prose and title and lead not in seen and title not in seen:

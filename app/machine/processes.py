@@ -7,13 +7,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 RANK = int(os.environ.get("RANK", 0))
 WORLD_SIZE = int(os.environ.get("WORLD_SIZE", 1))
+
+Value = TypeVar("Value")
 
 
 def end_with(parent: int) -> None:
@@ -38,24 +40,29 @@ def joined(device: str) -> Iterator[None]:
 
 
 def from_rank_0(value: Any) -> Any:
-    """So only rank 0 reads the run's folder, and the machines need share no disk.
+    """Rank 0's value, in every process. So the machines need share no disk for the run's folder.
 
     A dict is sent an item at a time, because sending makes two more copies of what is sent.
     """
     if WORLD_SIZE == 1:
         return value
-    box = [(list(value), None) if isinstance(value, dict) else (None, value)]
-    dist.broadcast_object_list(box, device=torch.device("cpu"))
-    keys, whole = box[0]
+    keys = broadcast(list(value) if isinstance(value, dict) else None)
     if keys is None:
-        return whole
+        return broadcast(value)
     return {key: from_rank_0(value[key] if RANK == 0 else None) for key in keys}
+
+
+def broadcast(value: Value) -> Value:
+    box = [value]
+    dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
 
 
 def take_weights_from_rank_0(model: torch.nn.Module) -> None:
     """Random weights from the same seed can differ between machines."""
-    for weights in model.state_dict().values() if WORLD_SIZE > 1 else ():
-        dist.broadcast(weights, 0)
+    if WORLD_SIZE > 1:
+        for weights in model.state_dict().values():
+            dist.broadcast(weights, 0)
 
 
 def highest(number: int) -> int:

@@ -179,10 +179,11 @@ def of_model(typed: Flags, as_in_training: bool = False) -> Evaluation:
 
 def check_same_inputs(run: Run) -> None:
     """Refuse a folder that holds the results of another model or of other data."""
-    if first_format(run.record) == FORMAT_VERSION:
-        before, now = run.record["fingerprints"], run.fingerprints
-    else:  # only their names can be compared
-        before, now = run.record["settings"], pick(["model", "dataset"], run.settings)
+    before = run.record["fingerprints"]
+    now = run.fingerprints
+    if first_format(run.record) < FORMAT_VERSION:  # it has only their names
+        before = run.record["settings"]
+        now = pick(["model", "dataset"], run.settings)
     if changed := [name for name in now if before.get(name) != now[name]]:
         problem = f"{run.folder} holds other results: the {' and the '.join(changed)} differed"
         raise UserError(f"{problem}. Name a new folder with --out.")

@@ -70,7 +70,8 @@ class Display:
         self.has_told_the_end = True
 
     def show_validation(self, metrics: Metrics, is_best: bool) -> None:
-        rouge1, loss = metrics["validation_rouge1"], metrics["validation_loss"]
+        rouge1 = metrics["validation_rouge1"]
+        loss = metrics["validation_loss"]
         line = f"Update {metrics['step']}: validation ROUGE-1 {rouge1:.2f}, loss {loss:.4f}"
         note(f"{line} (the best so far)" if is_best else line)
         validation = self.trainer.validation

@@ -4,16 +4,17 @@ import html
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ..atomic import write_files
 from ..messages import UserError, aligned, one_line
+from .contents import ModelFigures, Token, Word
 
 OURS = b'<meta name="generator" content="rteafor explain">'
 
 
 def check_page(path: Path) -> None:
-    if path.exists() and (path.is_dir() or path.stat().st_size and OURS not in path.read_bytes()):
+    has_content = path.is_file() and path.stat().st_size > 0
+    if path.is_dir() or (has_content and OURS not in path.read_bytes()):
         raise UserError(f"{path} is no earlier page, so it is not replaced. Name another file.")
 
 
@@ -22,12 +23,12 @@ class View:
     document: str
     summary: str
     alpha: float
-    words: list[dict[str, Any]] = field(repr=False)  # those that can be changed, and into what
-    models: dict[str, dict[str, Any]] = field(repr=False)  # tokens, loss, changes and steps of each
+    words: list[Word] = field(repr=False)  # those that can be changed, and into what
+    models: dict[str, ModelFigures] = field(repr=False)
     limits: list[str] = field(repr=False)  # what the page leaves out
 
     @property
-    def tokens(self) -> list[dict[str, Any]]:
+    def tokens(self) -> list[Token]:
         """Of the first model: a dict for each label."""
         return next(iter(self.models.values()))["tokens"]
 
@@ -37,23 +38,25 @@ class View:
         for name, model in self.models.items():
             rows = [["true input", "masked input", "label", "p(label)", "q(label)", "KL"]]
             for token in model["tokens"]:
-                texts = [one_line(token[key]) for key in ("true", "masked", "label")]
-                rows.append([*texts, *(f"{token[key]:.3f}" for key in ("p", "q", "kl"))])
+                texts = token["true"], token["masked"], token["label"]
+                numbers = token["p"], token["q"], token["kl"]
+                rows.append([*map(one_line, texts), *(f"{number:.3f}" for number in numbers)])
             loss = "L = {nll:.3f} + {alpha} × {kl:.3f} = {loss:.3f}"
             tables += [name, aligned(rows), loss.format(alpha=self.alpha, **model["loss"]), ""]
         return "\n".join(tables).rstrip()
 
     def html(self) -> str:
-        """With no < left in the data, no text can end its element."""
         page, css, js = (
             Path(__file__).with_suffix(kind).read_text("utf-8") for kind in (".html", ".css", ".js")
         )
-        data = vars(self) | {"models": [x | {"name": name} for name, x in self.models.items()]}
-        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+        data = vars(self) | {"models": [{**x, "name": name} for name, x in self.models.items()]}
+        text = json.dumps(data, separators=(",", ":"))
+        text = text.replace("<", "\\u003c")  # so that no "</script>" in a text can end the data
         return page.replace("/*css*/", css).replace("/*js*/", js).replace("/*data*/", text)
 
     def save(self, path: str | Path) -> None:
-        check_page(path := Path(path).expanduser().resolve())
+        path = Path(path).expanduser().resolve()
+        check_page(path)
         write_files(path.parent, {path.name: self.html().encode()})
 
     def _repr_html_(self) -> str:

@@ -1,0 +1,131 @@
+"""The page's first part: what can stand in a word's place, and what a model then writes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+import regex
+
+from ...beam import beam_search
+from ...data import pad
+from ..scores import WORD as LETTERS
+from .contents import Choice, Part, Word
+from .reader import Reader
+from .views import TwoViews
+
+MOST_WORDS = 16  # that can be changed, since each costs five searches
+MOST_WRITTEN = 24  # tokens after a changed word
+BATCH_SIZE = 20
+WORD = regex.compile(rf"(?:{LETTERS.pattern})(?:['’]\p{{L}}+)?", regex.V1)  # with its "'s"
+CUT = " …"  # it ends a text that we stopped
+
+
+def changeable_words(views: TwoViews, document: str, summary: str) -> list[Word]:
+    words = []
+    for place, word in enumerate(list(WORD.finditer(summary))[:MOST_WORDS]):
+        choices = [Choice(kind="true", text=word[0])]
+        for text in runners_up(views, summary[: word.start()], word[0]):
+            choices.append(Choice(kind="runner-up", text=text))
+        if wrong := wrong_word(document, summary, word[0], place):
+            choices.append(Choice(kind="document", text=wrong))
+        choices.append(Choice(kind="mask", text="<mask>"))
+        words.append(Word(start=word.start(), end=word.end(), choices=choices))
+    return words
+
+
+def runners_up(views: TwoViews, before: str, word: str) -> list[str]:
+    """The two likeliest other words after the true prefix."""
+    reader = views.reader
+    ids = reader.ids(before)
+    text_tokens = len(ids) - len(reader.ids(""))  # without any <s> that the search forces
+    position = min(len(reader.tokenizer.bos) + text_tokens, len(views.true) - 1)
+    others = []
+    for token in views.logits[0, position].topk(50).indices.tolist():
+        spelled = reader.spelled(ids, token)
+        other = spelled.strip()
+        has_right_spacing = spelled.startswith(" ") == before[-1:].isspace()
+        begins_true_word = word.lower().startswith(other.lower())
+        if has_right_spacing and WORD.fullmatch(other) and not begins_true_word:
+            others.append(other)
+    return list(dict.fromkeys(others))[:2]
+
+
+def wrong_word(document: str, summary: str, word: str, place: int) -> str:
+    """A word of the document, at best one that looks like this one and is not in the summary."""
+
+    def looks(text: str) -> tuple[bool, bool]:
+        return text[0].isupper(), text.isdigit()
+
+    distinct = dict.fromkeys(WORD.findall(document[:2000]))
+    others = [other for other in distinct if other.lower() != word.lower()]
+    new = [other for other in others if other.lower() not in summary.lower() and len(other) > 3]
+    alike = [other for other in new if looks(other) == looks(word)]
+    best = alike or new or others or [""]
+    return best[7 * place % len(best)]  # each place gets another, without any randomness
+
+
+def outcomes(
+    reader: Reader, summary: str, words: list[Word], count_done: Callable[[int], object]
+) -> list[list[list[Part]]]:
+    """For each word and each choice, how the model goes on, in parts that changed or not."""
+    prefixes = []
+    for word in words:
+        before = summary[: word["start"]]
+        for choice in word["choices"]:
+            if choice["kind"] == "mask":
+                prefixes.append([*reader.ids(before), reader.summarizer.mask_id])
+            else:
+                prefixes.append(reader.ids(before + choice["text"]))
+
+    texts = []
+    for start in range(0, len(prefixes), BATCH_SIZE):
+        batch = prefixes[start : start + BATCH_SIZE]
+        texts += go_on(reader, batch)
+        count_done(len(batch))
+
+    found = []
+    remaining = iter(texts)
+    for word in words:
+        written = [next(remaining) for _ in word["choices"]]
+        usual = written[0]  # the first choice is the true word
+        found.append([marked(usual, text) for text in written])
+    return found
+
+
+def go_on(reader: Reader, prefixes: list[list[int]]) -> list[str]:
+    """What a greedy search writes after each, up to MOST_WRITTEN tokens."""
+    model, tokenizer = reader.model, reader.tokenizer
+    max_len = min(1 + max(map(len, prefixes)) + MOST_WRITTEN, model.config.max_positions)
+    greedy = replace(reader.search, beam_size=1, min_len=0, max_len=max_len, forced_eos=None)
+    source = reader.source.expand(len(prefixes), -1)
+    source_mask = reader.source_mask.expand_as(source)
+    opening = pad(prefixes, -1).to(source.device)
+    pools = beam_search(model, source, source_mask, greedy, opening)
+
+    texts = []
+    for prefix, [best] in zip(prefixes, pools, strict=True):
+        ids = best.ids[: len(prefix) + MOST_WRITTEN]
+        text = tokenizer.decode(ids)[len(tokenizer.decode(prefix)) :]
+        texts.append(text if ids[-1] == tokenizer.eos_id else text + CUT)
+    return texts
+
+
+def marked(usual: str, text: str) -> list[Part]:
+    """The text in parts: the "same" as the usual one's, "new", or "lost" from it."""
+    old = regex.findall(r"\s*\w+|\s*\S", usual.removesuffix(CUT))  # words, with their spaces
+    new = regex.findall(r"\s*\w+|\s*\S", text.removesuffix(CUT))
+    parts: list[Part] = []
+    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for edit, old_start, old_end, new_start, new_end in edits:
+        # Beyond the place where we stopped one text, we cannot tell how the two differ.
+        is_beyond_usual = old_start == len(old) and usual.endswith(CUT)
+        is_beyond_text = new_start == len(new) and text.endswith(CUT)
+        if edit == "equal" or is_beyond_usual:
+            parts.append(("".join(new[new_start:new_end]), "same"))
+        elif edit != "delete":
+            parts.append(("".join(new[new_start:new_end]), "new"))
+        elif not is_beyond_text:
+            parts.append(("".join(old[old_start:old_end]), "lost"))
+    if text.endswith(CUT):
+        parts.append((CUT, "same"))
+    return parts

@@ -11,13 +11,16 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL := $(PIP) -c constraints.txt
 READY := .venv/made $(if $(TORCH),.venv/torch-$(TORCH))
 
-.PHONY: demo test test-hub test-long test-slow check-gpu lint bench study
+.PHONY: demo test test-parity test-hub test-long test-slow check-gpu lint bench study
 
 demo: .venv/plots.installed
 	$(BIN)/python -m experiments.demo
 
 test: .venv/test.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+
+test-parity: .venv/test.installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 tests/parity
 
 test-hub: .venv/test.installed
 	$(BIN)/python -m pytest -m hub
@@ -30,7 +33,7 @@ test-slow: .venv/test.installed
 
 check-gpu: .venv/test.installed
 	failed=0; \
-	$(BIN)/python -m pytest tests/test_cuda.py || failed=1; \
+	$(BIN)/python -m pytest tests/parity/test_cuda.py || failed=1; \
 	$(BIN)/python -m bench.rehearsal || failed=1; \
 	$(BIN)/python -m bench.gpu || failed=1; \
 	exit $$failed

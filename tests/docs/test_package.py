@@ -1,0 +1,192 @@
+"""The installed package, the import rules, and the README's example."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+from urllib.parse import quote
+
+import pages
+import pytest
+import tiny
+from packaging.requirements import Requirement
+
+FIVE = ["rteafor.py", "model.py", "data.py", "beam.py", "convert_weights.py"]
+BESIDE_DECOYS = """
+import glob, rteafor, sys
+from importlib.metadata import distribution
+from rteafor import mask_tokens, rteafor_loss
+assert not {"datasets", "rouge_score", "transformers"} & sys.modules.keys()
+assert {"load", "finetune", "rouge", "export", "untrained"} <= set(dir(rteafor))
+assert "site" in sys.modules["rteafor"].__file__
+commands = {entry.name: entry.load() for entry in distribution("rteafor").entry_points}
+def run(*words):
+    sys.argv = list(words)
+    commands[words[0]]()
+_, model, data = sys.argv
+run("rteafor-convert", model, "converted")
+run("rteafor", "--dataset", data, "--model", "converted", "--steps=1", "--max-len=5")
+flags = "--dataset", data, "--model", "converted", "--steps=1", "--max-len=5"
+run("rteafor-experiments", "compare", "--seeds=1", *flags)
+run("rteafor-experiments", "curves", *glob.glob("runs/*-rteafor-*"))
+summarizer = rteafor.load("converted")
+rteafor.finetune(summarizer, [("The mill shut.", "Mill")], method=rteafor.METHODS["pairwise"])
+assert len(summarizer.summarize(["The mill"], beam_size=2)) == 1
+rteafor.explain(summarizer, "The mill shut.", "Mill", max_len=5).save("page.html")
+assert "transformers" not in sys.modules
+"""
+
+
+@pytest.mark.long
+def test_the_wheel_runs_beside_a_users_own_model_and_data(
+    script, hf_folders, pairs_folder, tmp_path
+):
+    source = tmp_path / "source"
+    for name in "support", "app", "experiments":
+        shutil.copytree(tiny.ROOT / name, source / name)
+    for name in *FIVE, "__init__.py", "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(tiny.ROOT / name, source)
+    build = "import os, setuptools.build_meta as b; os.chdir('source'); b.build_wheel('..')"
+    err = script("-c", build).communicate()[1]
+    wheels = list(tmp_path.glob("*.whl"))
+    assert wheels, err
+    zipfile.ZipFile(wheels[0]).extractall(tmp_path / "site")
+    assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"rteafor"}
+
+    for decoy in "model", "data", "beam", "app", "support", "convert_weights", "experiments":
+        (tmp_path / f"{decoy}.py").write_text("raise SystemExit('a decoy was imported')")
+    words = "-c", BESIDE_DECOYS, hf_folders["bart"], pairs_folder
+    process = script(*words, PYTHONPATH=str(tmp_path / "site"))
+    out, err = process.communicate()
+    assert process.returncode == 0 and "ROUGE-1" in out and out.endswith("curves.png\n"), err
+
+
+def test_imports_run_one_way():
+    """Names that only type annotations need, under `if TYPE_CHECKING`, are not imported."""
+    order = ["model", "data", "beam", "convert_weights", "support", "rteafor", "app"]
+    for place, name in enumerate(order[:-1]):
+        for path in [*tiny.ROOT.glob(f"{name}.py"), *tiny.ROOT.glob(f"{name}/*.py")]:
+            source = path.read_text(encoding="utf-8").replace("from .support.fields", "from fields")
+            for node in ast.walk(
+                ast.parse(re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source))
+            ):
+                if isinstance(node, ast.ImportFrom) and node.level == 1 + (name == "support"):
+                    assert (node.module or "rteafor").split(".")[0] in order[:place], path
+
+
+def test_the_map_of_a_run_names_what_is_there():
+    header = ast.get_docstring(ast.parse(pages.read("rteafor.py")))
+    stops = re.findall(r"^    (\w+) +([\w.]+) +([\w/]+)\.py ", header, re.MULTILINE)
+    stops = [stop for stop in stops if stop[0] != "python"]
+    assert len(stops) == 9
+    for _, name, file in stops:
+        module = import_module(f"rteafor.{file.replace('/', '.')}".removesuffix(".rteafor"))
+        assert attrgetter(name)(module).__module__ == module.__name__
+
+
+LIBRARY = """
+import rteafor, sys
+summarizer = rteafor.load(sys.argv[1])
+log = rteafor.finetune(summarizer, [("The mill shut.", "Mill")] * 4, steps=2, beta=0.4)
+summarizer.save("mine")
+assert rteafor.load("mine").summarize(["The mill"]) == summarizer.summarize(["The mill"])
+rteafor.export(rteafor.untrained([("The mill shut.", "Mill")]), "exported")
+print(len(log), rteafor.rouge(["a b"], ["a c"])["rouge1"])
+"""
+
+
+def test_the_library_needs_no_app_and_a_users_own_model_does_not_shadow_ours(
+    script, hf_folders, tmp_path
+):
+    shutil.copytree(tiny.ROOT / "support", tmp_path / "checkout/support")
+    for name in FIVE:
+        shutil.copy(tiny.ROOT / name, tmp_path / "checkout")
+    (tmp_path / "model.py").write_text("raise SystemExit('a decoy was imported')")
+    out, err = script("-c", LIBRARY, hf_folders["bart"], PYTHONPATH="checkout").communicate()
+    assert out.strip() == "2 50.0", err
+
+
+def test_the_readmes_example(hf_folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = pages.blocks("README.md", "python")
+    example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
+    names = {"pairs": tiny.pairs(4), "documents": ["The mill", "The bridge"]}
+    names |= {"held_out": tiny.pairs(2), "references": ["A mill", "A bridge"]}
+    exec(example.replace("steps=200", "steps=2"), names)
+    assert len(names["log"]) == len(names["summaries"]) == 2
+    assert Path("mine/model.safetensors").exists()
+
+
+def test_the_library_pages_example(hf_folders, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for n, split in enumerate(["train", "validation", "test"]):
+        tiny.write_jsonl(tmp_path / f"{split}.jsonl", map(tiny.record, range(n, 12, 3)))
+    [example] = pages.blocks("docs/library.md", "python")
+    example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
+    exec(example.replace("steps=200", "steps=2"), {})
+    assert "rougeLsum" in capsys.readouterr().out
+    assert tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained("mine-hf").config.d_model == 24
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")
+def test_make_does_not_trust_half_a_venv(tmp_path):
+    def make(*words):
+        return subprocess.run(["make", *words], cwd=tmp_path, capture_output=True, text=True)
+
+    for name in "Makefile", "pyproject.toml", "constraints.txt":
+        shutil.copy(tiny.ROOT / name, tmp_path)
+    without_pip = tmp_path / "python"
+    without_pip.write_text(f'#!/bin/sh\n"{sys.executable}" -m venv --without-pip .venv; exit 1\n')
+    without_pip.chmod(0o755)
+    for _ in range(2):
+        done = make("demo", f"PYTHON={without_pip}")
+        assert done.returncode and "install python3-venv" in done.stderr
+    assert (tmp_path / ".venv/bin/python").exists()
+
+    planned = make("-n", "demo", "TORCH=cu126").stdout
+    assert planned.index("-m venv") < planned.index("whl/cu126") < planned.index("-e ")
+    assert "--quiet" not in planned
+
+
+def write_wheel(index, name, version, needs=""):
+    (index / name).mkdir(parents=True)
+    info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(index / name / file, "w") as wheel:
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+        wheel.writestr(f"{info}/METADATA", about)
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    (index / name / "index.html").write_text(f'<a href="{quote(file)}">{file}</a>')
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")
+def test_torch_installs_from_an_index_that_lacks_our_other_versions(tmp_path):
+    for name in "Makefile", "constraints.txt":
+        shutil.copy(tiny.ROOT / name, tmp_path)
+    version = re.search("torch==(.*)", pages.read("constraints.txt"))[1] + "+cu126"
+    write_wheel(tmp_path / "index/cu126", "torch", version, "Requires-Dist: setuptools>=77\n")
+    write_wheel(tmp_path / "index/cu126", "setuptools", "78.1.0")
+    words = ".venv/torch-cu126", f"TORCH_INDEX={(tmp_path / 'index').as_uri()}"
+    alone = {"PATH": os.environ["PATH"], "PIP_CONFIG_FILE": os.devnull, "PYTHON": sys.executable}
+    done = subprocess.run(["make", *words], cwd=tmp_path, env=alone, capture_output=True, text=True)
+    assert done.returncode == 0 and f"torch-{version}" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("system", "allowed"), [("darwin", False), ("linux", True)])
+def test_a_mac_needs_torch_2_12(system, allowed):
+    needs = map(Requirement, tomllib.loads(pages.read("pyproject.toml"))["project"]["dependencies"])
+    here = [x for x in needs if not x.marker or x.marker.evaluate({"sys_platform": system})]
+    assert all("2.11.0" in x.specifier for x in here if x.name == "torch") == allowed
+
+
+def test_every_dependency_has_a_lowest_version():
+    needs = map(Requirement, tomllib.loads(pages.read("pyproject.toml"))["project"]["dependencies"])
+    assert [need.name for need in needs if ">=" not in str(need.specifier)] == []

@@ -1,0 +1,128 @@
+"""Checkpoints in every form that the Hub has them, to ours and back."""
+
+import json
+import shutil
+from fractions import Fraction
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
+
+import rteafor
+from rteafor.app import cli
+
+
+@pytest.fixture
+def source(hf_folder, tmp_path):
+    return shutil.copytree(hf_folder, tmp_path / "source")
+
+
+def take_tensors(folder):
+    tensors = {name: x.clone() for name, x in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    return tensors
+
+
+def assert_same_weights(first, second):
+    ours, theirs = (rteafor.load(folder).model.state_dict() for folder in (first, second))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("prefix", ["model.", ""])
+@pytest.mark.parametrize(
+    "names",
+    [["shared"], ["encoder.embed_tokens"], ["decoder.embed_tokens", "lm_head"], ["lm_head"]],
+)
+def test_the_embedding_under_any_name(hf_folder, source, prefix, names):
+    tensors = take_tensors(source)
+    embedding = tensors.pop("model.shared.weight")
+    tensors |= {f"{name}.weight": embedding.clone() for name in names}
+    renamed = {prefix + name.removeprefix("model."): x for name, x in tensors.items()}
+    save_file(renamed, source / "model.safetensors")
+    assert_same_weights(source, hf_folder)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_every_file_format(hf_folder, source, name, shards):
+    tensors = take_tensors(source)
+    files = [name.replace(".", f"-{i + 1:05}-of-{shards:05}.") for i in range(shards)]
+    homes = {key: files[i % shards] if shards > 1 else name for i, key in enumerate(tensors)}
+    save = torch.save if name.endswith(".bin") else save_file
+    for file in set(homes.values()):
+        save({key: x for key, x in tensors.items() if homes[key] == file}, source / file)
+    if shards > 1:
+        (source / f"{name}.index.json").write_text(json.dumps({"weight_map": homes}))
+    assert_same_weights(source, hf_folder)
+
+
+def test_sinusoids_that_are_not_stored_are_computed(hf_folders, tmp_path):
+    source = shutil.copytree(hf_folders["pegasus"], tmp_path / "source")
+    tensors = take_tensors(source)
+    kept = {name: x for name, x in tensors.items() if "embed_positions" not in name}
+    assert len(kept) == len(tensors) - 2
+    save_file(kept, source / "model.safetensors")
+    assert_same_weights(source, hf_folders["pegasus"])
+
+
+def test_there_and_back_is_exact(command, hf_folder, tmp_path):
+    command(hf_folder, "ours", main=cli.convert_main)
+    command("ours", "back", "--to-hf", main=cli.convert_main)
+    before, after = (load_file(f / "model.safetensors") for f in (hf_folder, tmp_path / "back"))
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    original, returned = rteafor.load(hf_folder), rteafor.load("back")
+    assert (returned.model.config, returned.search) == (original.model.config, original.search)
+
+
+def spoil_tensors(**changes):
+    def spoil(folder):
+        tensors = take_tensors(folder) | changes
+        save_file({k: x for k, x in tensors.items() if x is not None}, folder / "model.safetensors")
+
+    return spoil
+
+
+def spoil_config(**changes):
+    return lambda folder: tiny.edit_json(folder / "config.json", **changes)
+
+
+def pickle_with_an_object(folder):
+    torch.save(take_tensors(folder) | {"object": Fraction(1, 2)}, folder / "pytorch_model.bin")
+
+
+FAULTS = {
+    "fc1.bias is missing": spoil_tensors(**{"model.encoder.layers.1.fc1.bias": None}),
+    "shared.weight is missing": spoil_tensors(**{"model.shared.weight": None}),
+    "adapter.weight is unknown": spoil_tensors(**{"adapter.weight": torch.ones(2)}),
+    "lm_head.weight is unknown": spoil_tensors(**{"lm_head.weight": torch.ones(2)}),
+    "architecture is t5. Use a BART or a PEGASUS": spoil_config(model_type="t5"),
+    "activation is silu": spoil_config(activation_function="silu"),
+    "other layers than its encoder": spoil_config(decoder_attention_heads=1),
+    "its heads is 5": spoil_config(encoder_attention_heads=5, decoder_attention_heads=5),
+    "size mismatch": spoil_config(vocab_size=7),
+    "holds more than weights": pickle_with_an_object,
+    "no model.safetensors": take_tensors,
+    "truncated or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
+    "holds its config.json": lambda folder: (folder / "config.json").unlink(),
+    "not BART's byte-level BPE": lambda folder: Tokenizer(BPE()).save(f"{folder}/tokenizer.json"),
+    "NaN or infinite": spoil_tensors(**{"model.decoder.layers.0.fc2.bias": torch.ones(24) / 0}),
+    "has no tokenizer.json": lambda folder: (folder / "vocab.json").unlink(),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_faulty_checkpoint_is_refused_and_nothing_is_written(
+    command, hf_folders, tmp_path, message
+):
+    FAULTS[message](shutil.copytree(hf_folders["bart"], tmp_path / "source"))
+    assert message in command("source", "dest", main=cli.convert_main, fails=True).message
+    assert not (tmp_path / "dest").exists()
+
+
+def test_a_folder_is_never_overwritten(command, source):
+    before = tiny.contents(source)
+    assert "not empty" in command(source, source, main=cli.convert_main, fails=True).message
+    assert tiny.contents(source) == before

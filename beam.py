@@ -153,12 +153,13 @@ def beam_search(
         candidates = torch.cat([take(tokens, parents), words[..., None]], dim=-1)  # (B, 2K, n + 1)
         ended = (words == eos_id) | (n + 1 == search.max_len)
 
-        # 3. Those that have ended compete for the pool. As in HF, only the top K may do so. Each
-        # token lowers a score, so it is first divided by its length, or the shortest would win.
+        # 3. Those that have ended compete for the pool. As in HF, only the best K of the 2K may.
+        # Every token lowers a score. So we divide by the length, or the shortest would always win.
         length = (n - opening_len[active]).clamp(min=1)  # (B, 1), the tokens that the search chose
         penalty = length**search.length_penalty
         new = F.pad(candidates[:, :K], (0, search.max_len - n - 1), value=-1)  # (B, K, max_len)
-        new_scores = torch.where(ended, totals / penalty, -inf)[:, :K]  # (B, K)
+        new_scores = totals[:, :K] / penalty  # (B, K)
+        new_scores = new_scores.masked_fill(~ended[:, :K], -inf)
         rivals = torch.cat([pool[active], new], dim=1)  # (B, 2K, max_len)
         rival_scores = torch.cat([pool_scores[active], new_scores], dim=1)  # (B, 2K)
         best_scores, best = rival_scores.topk(K)
@@ -205,7 +206,7 @@ def hypotheses(pool: list[list[int]], scores: list[float]) -> list[Hypothesis]:
 
 
 class KVCache:
-    """The keys and values of the documents and of the tokens so far, so that a step reads only one.
+    """Past keys and values, so that each step runs the decoder on only the newest token.
 
     Beams swap histories at every step, and copying their keys and values to match is slow. So
     nothing is moved: a document's K beams append to one shared list, K entries a step, and the
@@ -230,17 +231,17 @@ class KVCache:
         self.source_mask = source_mask.clone()
         self.ancestors = source_mask.new_empty(B, K, 0)  # it grows to (B, K, steps * K)
 
-        # The 2 is for keys and values. A layer's are stored side by side, which is quick to read.
+        # The 2 is for keys and values. Layers come first, so each one's keys are contiguous.
         like = model.head.weight  # it has the model's device and precision
         of_documents = like.new_zeros(layers, 2, B, H, S, d)
         of_summaries = like.new_empty(layers, 2, B, H, max_len * K, d)
-        # We index them by the document first, so that a finished one is easily dropped.
+        # movedim changes the indexing but not the memory. With B first, a document is easy to drop.
         self.source = of_documents.movedim(2, 0)  # (B, layers, 2, H, S, d)
         self.past = of_summaries.movedim(2, 0)  # (B, layers, 2, H, max_len * K, d)
         self.prefill(source)
 
     def prefill(self, source: Tensor) -> None:
-        """Encode the documents. A few at a time need less padding and less memory."""
+        """Encode the documents in small groups, to save padding and memory."""
         lengths = self.source_mask.sum(1).tolist()
         at_once = 32
         if source.is_cpu:  # it is quickest with about 512 tokens at once
@@ -286,7 +287,7 @@ class KVCache:
         self.ancestors = take(self.ancestors, parents)
 
     def keep_documents(self, wanted: list[bool]) -> Tensor:
-        """Forget the others. Returns the old slot of each document that is left.
+        """Drop the documents that are not wanted. Returns the old slot of each one that is left.
 
         Those at the back move into the freed slots, so that the rest need not be copied.
         """
@@ -300,8 +301,9 @@ class KVCache:
                 x[new] = x[old]
             return x[:B]
 
-        written = self.past[..., : self.steps * self.K, :]  # a view; the rest need not be moved
-        compact(written)
+        # Of the past, only the part that is filled need be moved. Then the batch is shortened.
+        filled = self.past[..., : self.steps * self.K, :]
+        compact(filled)
         self.past = self.past[:B]
         self.ancestors = compact(self.ancestors)
         self.source = compact(self.source)

@@ -3,7 +3,7 @@
     python convert_weights.py facebook/bart-large models/bart-large
     python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
 
-A checkpoint holds a model's settings, its config, and its tensors. Ours and HF's hold the same
+A checkpoint holds a config, which is the model's settings, and tensors. Ours and HF's hold the same
 values under other names, so each direction is a walk over the same tables of names. The files
 themselves are read and checked in support/loading.py.
 """
@@ -98,7 +98,7 @@ def hf_name(name: str, family: str) -> str:
 
 
 def unwrapped(name: str) -> str:
-    """Without what HF, DDP or Lightning put before the name, and what torch.compile puts in it.
+    """Strip the prefixes that wrappers such as DDP add, and the "_orig_mod." of torch.compile.
 
     module.model.decoder._orig_mod.layers.0.fc1.bias   ->   decoder.layers.0.fc1.bias
     """

@@ -118,7 +118,7 @@ class Batcher:
     start_id: int
     max_source_len: int
     max_target_len: int
-    max_tokens: int  # the size of a micro-batch, which sets the memory but no token's weight
+    max_tokens: int  # the size of a micro-batch. It sets the memory, and does not change the loss
     rank: int = 0  # where several processes share each update, which of them this is
     world_size: int = 1  # and how many there are
 
@@ -135,8 +135,8 @@ class Batcher:
         source = pad([example.source for example in examples], pad_id)
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
         labels = pad(targets, -100)
-        # BART's <s> is no label, since the search forces it. bart-large makes the same prediction
-        # before and after <s>, so with that label it would learn to write "<s> <s> <s>".
+        # We do not train on BART's <s>, which the search puts in by force. bart-large predicts the
+        # same after "</s>" as after "</s> <s>", so training on it would teach it to repeat <s>.
         labels[:, : len(self.tokenizer.bos)] = -100
         weight = weight_per_token * self.count_labels(examples)
         return Batch(source, source != pad_id, prefix, labels, weight)
@@ -159,7 +159,7 @@ class Batcher:
                 groups[-1].append(example)
             else:
                 groups.append([example])
-        if not groups:  # the other processes still expect a gradient from this one, so it is 0
+        if not groups:  # there are more processes than examples, so this one runs a dummy batch
             return [self.collate(examples[-1:], weight_per_token=0)]
         weight_per_token = 1 / self.count_labels(examples)
         return [self.collate(group, weight_per_token) for group in groups]
@@ -183,6 +183,6 @@ class Batcher:
 
 
 def update_seed(seed: int, step: int, rank: int) -> int:
-    # numpy ignores zeros at the end, so without the 1 this could equal shuffle's [seed, epoch].
+    # numpy treats the seed [a, b, 0] like [a, b]. The 1 keeps ours apart from that of `shuffle`.
     rng = np.random.default_rng([seed, step, rank, 1])
     return int(rng.integers(2**32))

@@ -57,8 +57,9 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return F.dropout(x, p)
     # The rest is the same, but quicker: on a CPU, torch draws random numbers slowly.
     seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs numpy's draws too
-    bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)  # 64 random bits each
-    draws = bits.view(np.uint16)[: x.numel()]  # a whole number below 2**16 for each of x
+    # Each draw of 64 random bits is split into four numbers of 16 bits, one for each element of x.
+    bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
+    draws = bits.view(np.uint16)[: x.numel()]
     is_kept = draws >= round(p * 2**16)
     zeros_and_ones = torch.from_numpy(is_kept.view(np.uint8)).view(x.shape)
     return (x * zeros_and_ones).div_(1 - p)
@@ -168,8 +169,8 @@ class Layer(nn.Module):
 
 def sinusoids(length: int, width: int) -> Tensor:
     """PEGASUS's positions: sines in the first half of each row, cosines in the second."""
-    periods = 10000 ** (np.arange(0, width, 2) / width)  # in units of 2π
-    angles = np.arange(length)[:, None] / periods  # (length, width / 2)
+    timescales = 10000 ** (np.arange(0, width, 2) / width)
+    angles = np.arange(length)[:, None] / timescales  # (length, width / 2)
     return torch.from_numpy(np.hstack([np.sin(angles), np.cos(angles)])).float()
 
 

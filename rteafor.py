@@ -9,7 +9,7 @@ stand in for mistakes, and asks for the same prediction from both. The rest is o
     python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
 
-What such a command does, and where (finish in app/runs/training.py calls these in turn):
+The steps of such a command, each with its function. app/runs/training.py sets them going.
 
     load        load                      support/loading.py    HF's weights, into model.py
     pairs       load_splits               app/files/corpus.py   (document, summary) texts
@@ -41,7 +41,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-if not __package__:  # plumbing: in a checkout, this lets the imports below find our other files
+if not __package__:  # in a checkout, this file acts as the package, so that `from .beam` works
     __path__ = __spec__.submodule_search_locations = [str(Path(__file__).resolve().parent)]
     __package__ = __name__
 
@@ -142,7 +142,7 @@ def token_mean(values: Tensor, labels: Tensor) -> Tensor:
     return torch.where(real, values, 0).sum() / real.sum().clamp(min=1)
 
 
-# ---- The methods, each from a batch to its loss. Only they tell R-TeaFor from its baseline. ------
+# ---- The methods, each from a batch to its loss. R-TeaFor and its baseline differ only here. -----
 
 
 def predict_views(model: Transformer, batch: Batch, masked: Tensor) -> tuple[Tensor, Tensor]:
@@ -195,10 +195,10 @@ def scheduled_sampling(
         predicted = model.decode(sources, batch.prefix[:, None]).squeeze(1).argmax(-1)  # (B, T)
     guesses = predicted.roll(1, -1)  # the input at position i is what was predicted at i - 1
 
-    # The positions are drawn as in Eq. 2, and marked with -1, which is no token's id.
-    share = 0.5 * step / steps
-    is_guessed = mask_tokens(batch.prefix, -1, share, keep) == -1
-    prefix = torch.where(is_guessed, guesses, batch.prefix)
+    # Mask some tokens as in Eq. 2, and then put the guesses in place of the masks.
+    mask_id = -1  # any id that no token has will do, since the model never reads it
+    masked = mask_tokens(batch.prefix, mask_id, beta=0.5 * step / steps, keep=keep)
+    prefix = torch.where(masked == mask_id, guesses, batch.prefix)
     logits = model.decode(sources, prefix[:, None])  # (B, 1, T, V)
     return one_view_loss(logits, batch.labels, label_smoothing)
 
@@ -234,13 +234,15 @@ class LoopSettings:
     """What the loop itself reads, under every method. A None is worked out from data and model."""
 
     steps: int = setting(None, "how many updates to make", low=1)
-    epochs: int = setting(3, "or else how many passes over the data", low=1)
-    hours: float = setting(None, "make only as many of those as fit in this time", low=0)
+    epochs: int = setting(3, "passes over the data, if no steps are given", low=1)
+    hours: float = setting(None, "a time limit; fewer updates are made to keep it", low=0)
     batch_size: int = setting(16, "examples per update", low=1)
     lr: float = setting(3e-5, f"the peak learning rate; {PEGASUS_LR} for PEGASUS", low=0)
-    warmup: int = setting(None, f"else {WARMUP} updates, at most a tenth of the run", low=0)
+    warmup: int = setting(
+        None, f"warm-up updates; by default {WARMUP}, or a tenth of the run", low=0
+    )
     weight_decay: float = setting(0.01, "AdamW's weight decay", low=0)
-    dropout: float = setting(None, "the main rate, in place of the model's", low=0, high=0.99)
+    dropout: float = setting(None, "replaces the model's main dropout rate", low=0, high=0.99)
     seed: int = setting(0, "seeds the order of rows, masks and dropout", low=0, high=2**32 - 1)
     max_source_len: int = setting(None, "tokens read of a document; else all that fit", low=3)
     max_target_len: int = setting(128, "tokens learned of a summary, and max_len's default", low=3)
@@ -251,7 +253,7 @@ class LoopSettings:
 class Recipe(LoopSettings):
     """The loop's settings, with the method and its own."""
 
-    method: Method = setting(paired_forward, "pairwise has no mask; augmentation has no KL term")
+    method: Method = setting(paired_forward, "the training method")
     alpha: float = setting(ALPHA, "the weight of the KL term, Eq. 5", low=0)
     beta: float = setting(BETA, "the chance that a token is masked, Eq. 2", low=0, high=1)
     label_smoothing: float = setting(LABEL_SMOOTHING, "the share given to all words", low=0, high=1)
@@ -302,7 +304,9 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
 # ---- The loop. Nothing in it knows which method it is running. -----------------------------------
 
 Metrics = dict[str, float]  # what is logged of an update
-FP16_PATIENCE = 25  # float16 skips an update now and then, while it finds its scale
+# In float16 a gradient overflows now and then. The scaler skips that update, and tries again with
+# a smaller scale. We allow this many such updates in a row.
+FP16_PATIENCE = 25
 
 
 def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
@@ -390,7 +394,8 @@ class Trainer:
         After each, yield its metrics, and whether the weights are now the best so far.
         """
         recipe = self.recipe
-        self.summarizer.learned |= self.data.hashes  # it must never be scored on these rows
+        # The model remembers a hash of each training row, so that it is never scored on one.
+        self.summarizer.learned |= self.data.hashes
         steps = range(done + 1, recipe.steps + 1)
         updates = self.batcher.updates(self.data.pairs, recipe.batch_size, recipe.seed, steps)
         patience = FP16_PATIENCE if self.scaler.is_enabled() else 0
@@ -441,7 +446,7 @@ def finetune(
     check_pairs(summarizer.tokenizer, data.pairs, recipe)
 
     make_trainer = partial(Trainer, summarizer, data, search=search, machine=machine)
-    with summarizer.unchanged_if_refused():
+    with summarizer.restored_on_error():
         if recipe.hours is not None:
             recipe = fit_into_hours(make_trainer, recipe, began)
         trainer = make_trainer(recipe)
@@ -459,6 +464,6 @@ def explain(
     **options: object,  # those of `summarize`
 ) -> View:
     """The two views of one summary, what follows a wrong word in it, and the search, as a page."""
-    settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})
+    settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})  # checks their limits
     equations = Equations(partial(mask_tokens, beta=beta), rteafor_loss, alpha, seed)
     return explained(summarizers, document, summary, equations, options)

@@ -16,6 +16,7 @@ from ..support.settings import SEARCH
 from .options import FIELDS, Flags
 
 ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
+HALVES = "pairwise has no mask, and augmentation has no KL term"
 
 
 def encoding(name: str) -> str:
@@ -49,7 +50,7 @@ def help_for(name: str) -> str:
     field = FIELDS[name]
     about = field.metadata.get("about", "")
     if name == "method":
-        return f"{', '.join(METHODS)}, or FILE.py:FUNCTION; {about} (default: rteafor)"
+        return f"{', '.join(METHODS)}, or FILE.py:FUNCTION (default: rteafor). {HALVES}"
     if name in SEARCH:
         return f"{about} (default: the preset's, else the model's, else {field.default})"
     if field.default and not callable(field.default):

@@ -123,7 +123,7 @@ class Lab:
         note(f"\n{command_line(flags)}")
         job = Job(flags)
         name = run_name(flags)
-        check_rows(job.inputs.decoded)
+        check_rows(job.inputs.to_summarize)
         self.check_inputs(name, job.identity_in(RUN_FORMAT).fingerprints)
 
         path = self.kept_path(job)

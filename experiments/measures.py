@@ -33,7 +33,7 @@ from .results import (
     Table,
 )
 
-VERSION = 1  # raise it when a measure comes to mean something else, or kept runs will not notice
+VERSION = 1  # raise it when a measure's meaning changes, so that lab.py drops its saved numbers
 CODE = fingerprint([Path(__file__), Path(prefixes.__file__), Path(webnlg.__file__)])
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
 CURVES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "Validation loss"}
@@ -49,10 +49,10 @@ def scores(evaluation: Evaluation) -> RunScores:
     run = evaluation.run
     rows = predictions(evaluation)
     metrics = evaluation.decoded()["metrics"]
-    precisions = dict.fromkeys(machine["precision"] for machine in trained_with(run))
-    facts = {
+    float_formats = sorted({machine["precision"] for machine in trained_with(run)})
+    run_info = {
         "seed": run.settings["seed"],
-        "precision": " and ".join(precisions),
+        "precision": " and ".join(float_formats),
         **run.record["best"],
         "seconds": run.record["seconds"],
         "hardware": run.record["hardware"],
@@ -61,7 +61,7 @@ def scores(evaluation: Evaluation) -> RunScores:
         "words": fmean(len(row.text.split()) for row in rows),
     }
     by_row = comparison.by_row(rows).round(4).tolist()
-    return RunScores(metrics=metrics, facts=cast(RunFacts, facts), by_row=by_row)
+    return RunScores(metrics=metrics, facts=cast(RunFacts, run_info), by_row=by_row)
 
 
 def probe(evaluation: Evaluation) -> prefixes.Probe:
@@ -72,36 +72,42 @@ def probe(evaluation: Evaluation) -> prefixes.Probe:
 
 
 def damage(evaluation: Evaluation) -> Table:
+    """For each row, how often the next token is right if some of the tokens before it are wrong."""
     return probe(evaluation).damage().round(1).tolist()
 
 
 def exposure(evaluation: Evaluation) -> RunExposure:
-    """Figure 3's histograms, and Figure 4's accuracy at each step that a tenth of rows reach."""
-    rows = probe(evaluation).exposure()  # (T, 4) each: two accuracies, then two similarities
-    accuracies = []
-    for step in range(max(map(len, rows))):
-        reaching = np.array([row[step] for row in rows if len(row) > step])
-        if 10 * len(reaching) >= len(rows):
-            accuracies.append(100 * reaching.mean(0)[:2])
-    true, own = np.array(accuracies).round(2).T.tolist()
+    """Compare what the model predicts after the true prefix and after its own (Figures 3 and 4)."""
+    # Each row is (T, 4). At each position it has whether the token is right after the true prefix,
+    # the same after the model's own, and the cosines of the two distributions and decoder outputs.
+    rows = probe(evaluation).exposure()
+    after_true = []
+    after_own = []
+    for position in range(max(map(len, rows))):
+        reaching = np.array([row[position] for row in rows if len(row) > position])
+        if len(reaching) >= len(rows) / 10:  # fewer rows would give a noisy mean
+            percent = (100 * reaching.mean(0)).round(2).tolist()
+            after_true.append(percent[0])
+            after_own.append(percent[1])
 
-    similarities = np.vstack(rows)[:, 2:].clip(-1, 1)  # (tokens, 2)
-    distributions, outputs = (np.histogram(x, EDGES)[0].tolist() for x in similarities.T)
+    tokens = np.vstack(rows).clip(-1, 1)  # (all positions of all rows, 4)
+    distribution_counts, _ = np.histogram(tokens[:, 2], EDGES)
+    output_counts, _ = np.histogram(tokens[:, 3], EDGES)
     by_row = 100 * np.array([row.mean(0) for row in rows], float)
     return RunExposure(
-        true=true,
-        own=own,
-        distributions=distributions,
-        outputs=outputs,
+        true=after_true,
+        own=after_own,
+        distributions=distribution_counts.tolist(),
+        outputs=output_counts.tolist(),
         by_row=by_row.round(1).tolist(),
     )
 
 
-def curves(folder: Path) -> Curves:
-    path = folder if folder.is_file() else folder / "log.jsonl"
+def curves(run_or_log: Path) -> Curves:
+    path = run_or_log if run_or_log.is_file() else run_or_log / "log.jsonl"
     log = path.read_bytes() if path.exists() else b""
     if b"\n" not in log:
-        raise UserError(f"{folder} has no log.jsonl with an update in it. Name a training run.")
+        raise UserError(f"{run_or_log} has no log.jsonl with an update. Name a training run.")
     found = {}
     with reading(path):
         *whole_lines, _ = log.split(b"\n")  # a run that is going may have written half a line
@@ -121,11 +127,11 @@ def smoothed(values: list[float]) -> list[float]:
 
 
 def lengths(evaluation: Evaluation) -> list[LengthTrial]:
-    """Settings around those in force, best first by the mean of ROUGE-1, -2 and -Lsum."""
+    """Try length settings near the current ones. The best by ROUGE-1, -2 and -Lsum come first."""
     search = evaluation.summarizer.search
     longest = search.max_len
     positions = evaluation.summarizer.model.config.max_positions
-    # Those in force come first, so that they win a tie.
+    # The current ones come first, so that they win a tie.
     minima = [search.min_len, 0, longest // 4, longest // 2]
     maxima = [longest, max(2, 3 * longest // 4), min(5 * longest // 4, positions)]
     penalties = [search.length_penalty, 0.6, 1.0, 2.0]
@@ -145,7 +151,10 @@ def beams(evaluation: Evaluation, sizes: list[int]) -> dict[str, Scores]:
 
 
 def facts(evaluation: Evaluation) -> RunNames:
-    """For each row of WebNLG, how many facts it has, and the % of their names that are left out."""
+    """In the data set WebNLG, a document is a list of facts, such as "york | country | england".
+
+    For each row we count its facts, and the % of their names, such as york, that the text omits.
+    """
     rows = comparison.in_order(evaluation.scored)
     by_row = []
     of_references = []
@@ -162,8 +171,8 @@ MEASURES: dict[str, Callable[[Evaluation], object]] = {
     "damage": damage,
     "exposure": exposure,
     "curves": lambda evaluation: curves(evaluation.run.folder),
-    "beams": partial(beams, sizes=[1, 2, 3, 5, 7, 10]),
-    "widths": partial(beams, sizes=[1, 4, 20]),
+    "beams": partial(beams, sizes=[1, 2, 3, 5, 7, 10]),  # for the paper's Figure 5
+    "widths": partial(beams, sizes=[1, 4, 20]),  # for the study on WebNLG
     "facts": facts,
     "lengths": lengths,
 }
@@ -173,7 +182,8 @@ def measured(evaluation: Evaluation, kinds: list[str]) -> RunNumbers:
     key = [*evaluation.key(evaluation.summarizer.search), CODE]
     numbers = {}
     for kind in kinds:
-        numbers[kind] = evaluation.run.measured(kind, key, partial(MEASURES[kind], evaluation))
+        numbers[kind] = evaluation.run.cached(kind, key, partial(MEASURES[kind], evaluation))
     rows = comparison.in_order(evaluation.scored)
-    keys = [[("id", row.id), ("text", document_hash(row.document))] for row in rows]
-    return cast(RunNumbers, numbers | {"documents": corpus.groups(keys)})
+    # Rows that share an id or a document form a group, which the bootstrap draws as a whole.
+    identifiers = [[("id", row.id), ("text", document_hash(row.document))] for row in rows]
+    return cast(RunNumbers, numbers | {"documents": corpus.groups(identifiers)})

@@ -210,7 +210,7 @@ class Summarizer:
                 stack.positions.data = table.to(stack.positions, copy=True)
 
     @contextmanager
-    def unchanged_if_refused(self) -> Iterator[None]:
+    def restored_on_error(self) -> Iterator[None]:
         """If the work within fails, undo `prepare_to_learn` and any move to another device."""
         model = self.model
         search, unsupported = self.search, self.unsupported

@@ -23,8 +23,9 @@ from .validation import most_written, validation_interval
 if TYPE_CHECKING:
     from ..rteafor import Recipe, Trainer
 
-TRIAL_SHARE = 0.01  # of the time, roughly, goes to each kind of work that is tried
-PLANNED = 200  # so many updates are counted token by token. The rest are taken to be like them
+TRIAL_SHARE = 0.01  # roughly the share of the hours that is spent timing each kind of work
+# The first updates' times are estimated from their numbers of tokens. Later ones get their mean.
+COUNTED_UPDATES = 200
 
 Row = TypeVar("Row")
 Value = TypeVar("Value")
@@ -40,10 +41,10 @@ class Timings:
     """What the trial measured, in seconds."""
 
     rows: int  # that are trained on
-    update_ends: list[float]  # the time from the start to the end of each planned update
+    update_ends: list[float]  # the time from the start to the end of each counted update
     validation_rows: int
-    validation_loss: float  # for one row
-    validation_search: float  # for one row
+    loss_per_row: float  # the time to compute one validation row's loss
+    search_per_row: float  # and to summarize it
     saves: SaveCosts
 
     @property
@@ -57,10 +58,10 @@ class Timings:
         else:
             updating = steps * self.mean_update
         recipe = replace(recipe, steps=steps)
-        written = min(self.validation_rows, most_written(recipe, self.rows))
+        summarized = min(self.validation_rows, most_written(recipe, self.rows))
         one_validation = (
-            self.validation_rows * self.validation_loss
-            + written * self.validation_search
+            self.validation_rows * self.loss_per_row
+            + summarized * self.search_per_row
             + self.saves.model_seconds
         )
         validations = ceil(steps / validation_interval(recipe, self.rows))
@@ -76,41 +77,47 @@ def fit_into_hours(
 ) -> "Recipe":
     """The recipe with as many updates as fit into its hours, and never more than it had."""
     allowed = 3600 * recipe.hours
-    patience = min(30, TRIAL_SHARE * allowed)  # seconds
+    trial_seconds = min(30, TRIAL_SHARE * allowed)
     trainer = make_trainer(replace(recipe, lr=0))
     summarizer, machine = trainer.summarizer, trainer.machine
     most_steps = trainer.recipe.steps
     length = usual_length(trainer)
     with own_random_numbers():
-        timings = time_training(trainer, length, patience, saves or SaveCosts())
+        timings = time_training(trainer, length, trial_seconds, saves or SaveCosts())
 
-    # The last search is sized for an empty device, so its trial must find the device empty too.
+    # After training, the test documents are searched in batches that fill an empty device. So we
+    # empty the device before timing that search.
     del trainer  # and with it Adam's moments
     gc.collect()
     summarizer.model.cpu()
-    last_search = time_last_search(summarizer, documents, length, machine, patience)
+    final_search = time_final_search(summarizer, documents, length, machine, trial_seconds)
 
-    left = allowed - (time.monotonic() - began) - last_search
-    left += timings.mean_update / 2  # so that the run ends as near its time as it can
+    overhead = time.monotonic() - began + final_search
+    left = allowed - overhead + timings.mean_update / 2  # rounds to the nearest update, not down
     seconds_for = partial(timings.seconds_for, recipe)
     steps = bisect_right(range(1, most_steps + 1), left, key=seconds_for)
     steps = agreed(steps, machine)
     if steps == 0:
-        hours = (allowed - left + seconds_for(1)) / 3600
+        hours = (overhead + seconds_for(1)) / 3600
         problem = f"One update, with its scoring, takes about {hours:.2g} hours here"
         raise UserError(f"{problem}. Raise {named('hours')}, or score fewer rows.")
     return replace(recipe, steps=steps)
 
 
 def usual_length(trainer: "Trainer") -> int:
-    """The model has not yet learned when to stop, so its trial summaries are held to this."""
+    """The length of the summaries that are timed, since the model has not yet learned when to stop.
+
+    It is a quarter more than the references' mean, and one more for the start token.
+    """
     summaries = [summary for _, summary in trainer.data.pairs[:50]]
     targets = [trainer.batcher.example("", summary).target for summary in summaries]
     length = ceil(1.25 * fmean(map(len, targets))) + 1
     return min(length, trainer.summarizer.search.max_len)
 
 
-def time_training(trainer: "Trainer", length: int, patience: float, saves: SaveCosts) -> Timings:
+def time_training(
+    trainer: "Trainer", length: int, trial_seconds: float, saves: SaveCosts
+) -> Timings:
     summarizer = trainer.summarizer
     validation = trainer.validation
     greedy = replace(summarizer.search, beam_size=1, min_len=length, max_len=length)
@@ -119,26 +126,27 @@ def time_training(trainer: "Trainer", length: int, patience: float, saves: SaveC
         sources = [example.source for example in examples]
         run_search(summarizer, sources, greedy, validation.machine)
 
-    update_ends = time_updates(trainer, patience)
+    update_ends = time_updates(trainer, trial_seconds)
     examples = [validation.examples[pair] for pair in validation.pairs]
     examples.sort(key=lambda example: len(example.source))
     return Timings(
         rows=len(trainer.data.pairs),
         update_ends=update_ends,
         validation_rows=len(examples),
-        validation_loss=seconds_per_row(partial(validation.loss, summarizer), examples, patience),
-        validation_search=seconds_per_row(write, examples, patience),
+        loss_per_row=seconds_per_row(partial(validation.loss, summarizer), examples, trial_seconds),
+        search_per_row=seconds_per_row(write, examples, trial_seconds),
         saves=saves,
     )
 
 
-def time_updates(trainer: "Trainer", patience: float) -> list[float]:
-    """When each planned update will end, from the seconds that a token takes in the first few."""
+def time_updates(trainer: "Trainer", trial_seconds: float) -> list[float]:
+    """When each counted update will end, from the seconds that a token takes in the first few."""
     recipe = trainer.recipe
-    steps = range(1, min(recipe.steps, PLANNED) + 1)
+    steps = range(1, min(recipe.steps, COUNTED_UPDATES) + 1)
     pairs = trainer.data.pairs
     updates = list(trainer.batcher.updates(pairs, recipe.batch_size, recipe.seed, steps))
-    trainer.train_step(updates[0]._replace(batches=updates[0].batches[:1]))  # the first is slow
+    warm_up = updates[0]._replace(batches=updates[0].batches[:1])  # one micro-batch, not timed
+    trainer.train_step(warm_up)
 
     seconds = 0.0
     tokens_done = 0
@@ -146,13 +154,17 @@ def time_updates(trainer: "Trainer", patience: float) -> list[float]:
         seconds += timed(partial(trainer.train_step, update))
         tokens_done += tokens(update)
         # Updates take most of a run, so they are timed for longer than the other work.
-        if agreed(seconds > 4 * patience, trainer.machine):
+        if agreed(seconds > 4 * trial_seconds, trainer.machine):
             break
     return list(accumulate(tokens(update) * seconds / tokens_done for update in updates))
 
 
-def time_last_search(
-    summarizer: Summarizer, documents: Sequence[str], length: int, machine: Machine, patience: float
+def time_final_search(
+    summarizer: Summarizer,
+    documents: Sequence[str],
+    length: int,
+    machine: Machine,
+    trial_seconds: float,
 ) -> float:
     search = replace(summarizer.search, min_len=length, max_len=length)
 
@@ -160,7 +172,7 @@ def time_last_search(
         sources = [encode(summarizer.tokenizer, text, search.max_source_len) for text in texts]
         run_search(summarizer, sources, search, machine)
 
-    return len(documents) * seconds_per_row(write, sorted(documents, key=len), patience)
+    return len(documents) * seconds_per_row(write, sorted(documents, key=len), trial_seconds)
 
 
 def run_search(
@@ -170,19 +182,22 @@ def run_search(
         pass
 
 
-def seconds_per_row(work: Callable[[list[Row]], object], rows: list[Row], patience: float) -> float:
+def seconds_per_row(
+    work: Callable[[list[Row]], object], rows: list[Row], trial_seconds: float
+) -> float:
     """Timed on ever more of the rows, since a large batch is quicker by the row.
 
-    The rows come sorted by length, and are picked evenly.
+    The rows must be sorted by length.
     """
     if not rows:
         return 0
     count = 8
     while True:
         count = min(count, len(rows))
+        # The middle row of each of `count` equal slices.
         picked = [rows[(2 * n + 1) * len(rows) // (2 * count)] for n in range(count)]
         seconds = timed(partial(work, picked))
-        if seconds >= patience / 2 or count >= min(256, len(rows)):
+        if seconds >= trial_seconds / 2 or count >= min(256, len(rows)):
             return seconds / count
         count *= 4
 

@@ -21,7 +21,7 @@ from ...support.tokenizer import PegasusTokenizer
 from ..console import note
 from ..machine import processes
 from . import models, progress
-from .folder import AFRESH, Run
+from .folder import START_AFRESH, Run
 
 CHECKPOINT_SECONDS = 600  # a checkpoint is gigabytes, and a fast GPU validates twice a minute
 BEST = "step", "validation_loss", "validation_rouge1"  # what is recorded of the best weights
@@ -58,7 +58,7 @@ def train_and_save(trainer: Trainer, run: Run, done: int) -> None:
                 exit_together(stop_signal)
 
 
-def help_to_train(trainer: Trainer, done: int) -> None:
+def train_without_saving(trainer: Trainer, done: int) -> None:
     """The same updates, in each of the other processes."""
     with deferred_signals() as stop:
         for _ in trainer.fit(done):
@@ -129,7 +129,7 @@ def restore_best(trainer: Trainer, run: Run) -> Summarizer | None:
     """
     if not contents(run.model):
         return None
-    with reading(run.model / "validation.json", AFRESH):
+    with reading(run.model / "validation.json", START_AFRESH):
         step = int(read_json(run.model / "validation.json")["step"])
     with suppress_notices():  # we know that its run is unfinished
         best = models.load(run.model)
@@ -139,7 +139,7 @@ def restore_best(trainer: Trainer, run: Run) -> Summarizer | None:
     return best
 
 
-def share_hashes(best: Summarizer | None, trainer: Trainer, run: Run) -> None:
+def merge_learned_hashes(best: Summarizer | None, trainer: Trainer, run: Run) -> None:
     """A model that an earlier release saved gets today's hashes, and hands on its own."""
     if best is None:
         return

@@ -80,7 +80,7 @@ class Evaluation:
         search = self.summarizer.chosen_search(changes, plain_search=True)
         key = self.key(search)
         journal = Journal(self.run.measure_path("summaries", key).with_suffix(".unfinished"))
-        decoded = self.run.measured("summaries", key, partial(self.decode, search, journal))
+        decoded = self.run.cached("summaries", key, partial(self.decode, search, journal))
         if journal.path.exists():
             journal.path.unlink(missing_ok=True)
         return decoded

@@ -42,7 +42,7 @@ VERSIONS = {
     "torch": str(torch.__version__),  # unlike its metadata, this names the build: 2.14.1+cu130
     **{name: version(name) for name in PACKAGES},
 }
-AFRESH = "Restore it from a copy, or start afresh with another --out"
+START_AFRESH = "Restore it from a copy, or start afresh with another --out"
 
 Measured = TypeVar("Measured")
 
@@ -68,7 +68,7 @@ def read_record(folder: Path) -> Json | None:
         return None
     if "run.json" not in names:
         raise UserError(f"{folder} holds other files. Name a new folder with --out.")
-    with reading(folder / "run.json", AFRESH):
+    with reading(folder / "run.json", START_AFRESH):
         record = read_versioned(folder / "run.json", FORMAT_VERSION)
         record["code"] = record.get("code") or ["unknown"]  # the first release kept none
         kinds = {"command": str, "settings": dict, "fingerprints": dict, "seconds": float}
@@ -96,7 +96,7 @@ class Run:
         self.checkpoint = folder / "checkpoint.pt"
         self.log = folder / "log.jsonl"
         self.clock = time.monotonic()
-        self.is_claimed = False
+        self.is_locked = False
         self.record = self.read_record()
 
     def read_record(self) -> Json:
@@ -112,10 +112,10 @@ class Run:
             "seconds": record["seconds"] if record else 0,
             "code": [self.code],
             "fingerprints": self.fingerprints,
-            **self.circumstances(),
+            **self.environment(),
         }
 
-    def circumstances(self) -> Json:
+    def environment(self) -> Json:
         """The entries of run.json that tell of today's command."""
         device = hardware.describe(self.settings["device"])
         return {"settings": self.settings, "versions": VERSIONS, "hardware": device}
@@ -126,15 +126,15 @@ class Run:
     def has_published(self) -> bool:
         return {"predictions.jsonl", "metrics.json"} <= contents(self.folder)
 
-    def record_with(self, **news: object) -> Json:
-        """The record in today's format, with the news and with the time since it was written."""
+    def record_with(self, **changes: object) -> Json:
+        """The record in today's format, with the changes and with the time since it was written."""
         seconds = self.record["seconds"] + time.monotonic() - self.clock
         formats = {"format_version": FORMAT_VERSION, "first_format": first_format(self.record)}
-        return self.record | formats | news | {"seconds": round(seconds, 1)}
+        return self.record | formats | changes | {"seconds": round(seconds, 1)}
 
-    def update_record(self, files: dict[str, bytes] | None = None, **news: object) -> None:
+    def update_record(self, files: dict[str, bytes] | None = None, **changes: object) -> None:
         """Write run.json. The `files` are written with it, so that all change or none does."""
-        record = self.record_with(**news)
+        record = self.record_with(**changes)
         write_files(self.folder, {"run.json": as_json(record), **(files or {})})
         self.record = record
         self.clock = time.monotonic()
@@ -142,9 +142,9 @@ class Run:
     # ---- One process at a time. ------------------------------------------------------------------
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder, to write in it."""
-        if self.is_claimed:
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out of the folder, to write in it."""
+        if self.is_locked:
             yield
             return
         with writing(self.folder):
@@ -156,10 +156,10 @@ class Run:
             for scratch in list(self.folder.rglob(f"{PARTIAL}*")):  # of a killed process
                 shutil.rmtree(scratch, ignore_errors=True)
             self.record = self.read_record()  # another process may have been here meanwhile
-            self.is_claimed = True
+            self.is_locked = True
             yield
         finally:
-            self.is_claimed = False
+            self.is_locked = False
             (self.folder / HOLDER).unlink(missing_ok=True)
             lock.release()
 
@@ -177,11 +177,11 @@ class Run:
     def measure_path(self, kind: str, key: object) -> Path:
         return self.folder / "measures" / f"{kind}-{digest([repr(key)])}.json"
 
-    def measured(self, kind: str, key: object, measure: Callable[[], Measured]) -> Measured:
+    def cached(self, kind: str, key: object, measure: Callable[[], Measured]) -> Measured:
         """What `measure` gives. It is called only once for a key, which names all it rests on."""
         path = self.measure_path(kind, key)
         if not path.exists():
-            with self.claimed():
+            with self.locked():
                 if not (self.folder / "run.json").exists():
                     self.update_record()
                 stored = json.dumps({"format_version": FORMAT_VERSION, kind: measure()})
@@ -205,7 +205,7 @@ class Run:
         """A run that has never saved one is at step 0. One that has lost it is refused."""
         if not self.checkpoint.exists() and "saved_step" not in self.record:
             return {"step": 0}
-        with reading(self.checkpoint, AFRESH), ZipFile(self.checkpoint) as archive:
+        with reading(self.checkpoint, START_AFRESH), ZipFile(self.checkpoint) as archive:
             if archive.testzip():  # torch.load does not look at the checksums
                 raise ValueError("a checksum is wrong")
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
@@ -216,7 +216,7 @@ class Run:
         """The length of the log's lines up to this update, which must all be there."""
         if step == 0:
             return 0
-        with reading(self.log, AFRESH):
+        with reading(self.log, START_AFRESH):
             lines = self.log.read_bytes().splitlines(keepends=True)[:step]
             whole = [line for line in lines if line.endswith(b"\n") and "loss" in json.loads(line)]
             if len(whole) < step:

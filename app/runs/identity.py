@@ -19,7 +19,7 @@ class Identity:
     code: str
 
     def own_folder(self, dataset: str) -> Path:
-        method = self.settings["method"].rpartition(":")[2]
+        method = short_name(self.settings["method"])
         return folder_for(dataset, method, [self.settings, self.fingerprints, self.code])
 
     def differences(self, record: Json) -> dict[str, str]:
@@ -52,6 +52,11 @@ class Identity:
             )
 
 
+def short_name(method: str) -> str:
+    """mine.py:rising   ->   rising"""
+    return method.rpartition(":")[2]
+
+
 def find_folder(own: Path, identity_in: Callable[[int], Identity], typed: Flags) -> Path:
     """The run's own folder, unless another holds this run, or unfinished work that other code did.
 
@@ -60,7 +65,7 @@ def find_folder(own: Path, identity_in: Callable[[int], Identity], typed: Flags)
     if has_begun(own):
         return own
     earlier = []
-    for folder in namesakes(own):
+    for folder in runs_named_like(own):
         try:
             record = read_record(folder)
             if not record or record["command"] != "train":
@@ -79,7 +84,7 @@ def find_folder(own: Path, identity_in: Callable[[int], Identity], typed: Flags)
     return own
 
 
-def namesakes(folder: Path) -> list[Path]:
+def runs_named_like(folder: Path) -> list[Path]:
     """The runs whose names differ from this one only in the hash, newest first."""
     found = filter(has_begun, folder.parent.glob(f"{folder.name[:-8]}{'?' * 8}"))
     return sorted(found, key=lambda path: -path.stat().st_mtime)

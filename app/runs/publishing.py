@@ -42,7 +42,7 @@ def publish(evaluation: Evaluation, typed: Flags) -> Path:
         note(f"{run.folder} is finished. These are its results.")
         return run.folder
 
-    with run.claimed():
+    with run.locked():
         if may_replace(changed, typed, run.settings):
             earlier = save_trial(run.folder, run.record, published)
             write_published(evaluation, files)
@@ -59,7 +59,7 @@ def publish_if_first(evaluation: Evaluation) -> bool:
     if evaluation.run.has_published():
         return False
     files = result_files(evaluation)
-    with evaluation.run.claimed():
+    with evaluation.run.locked():
         write_published(evaluation, files)
     return True
 
@@ -88,7 +88,7 @@ def result_files(evaluation: Evaluation) -> Files:
 
 def provenance(evaluation: Evaluation) -> Json:
     """The entries of run.json that say what made the results beside it."""
-    entries = evaluation.run.circumstances()
+    entries = evaluation.run.environment()
     if evaluation.run.command == "evaluate":
         entries["code"] = [evaluation.run.code]
     entries["decoded"] = corpus.fingerprint(evaluation.rows)

@@ -1,4 +1,10 @@
-"""Training, from a plan to a finished run: choose the rows, find the run, make what is left."""
+"""The `train` command: read the rows, find the run's folder, and make the updates that remain.
+
+A folder says in which format version its run began. Older versions chose their rows by other rules
+(old_formats.py), so the rows and their fingerprints depend on that version.
+
+Under torchrun there are several processes. The first, rank 0, alone has a `run` to read and write.
+"""
 
 import gc
 import time
@@ -29,23 +35,35 @@ from ..machine.processes import RANK, from_rank_0
 from ..options import Flags, spelled
 from . import ablations, checkpointing, models, old_formats
 from .evaluating import Evaluation, scored_rows
-from .folder import AFRESH, FORMAT_VERSION, Run, first_format, folder_for, has_begun, read_record
-from .identity import Identity, find_folder, namesakes
+from .folder import (
+    FORMAT_VERSION,
+    START_AFRESH,
+    Run,
+    first_format,
+    folder_for,
+    has_begun,
+    read_record,
+)
+from .identity import Identity, find_folder, runs_named_like, short_name
 from .plan import Plan, make_plan
 
-ARITHMETIC = ["device", "precision", "max_tokens"]  # they change only rounding and random draws
+HARDWARE_SETTINGS = [
+    "device",
+    "precision",
+    "max_tokens",
+]  # they change only rounding and random draws
 
 
 class Inputs(NamedTuple):
     """A run's rows."""
 
     data: TrainingData  # those that it trains and validates on
-    decoded: list[Row]  # those that it summarizes afterwards
+    to_summarize: list[Row]  # after training
     fingerprints: dict[str, str]
 
 
 def read_inputs(plan: Plan, version: int) -> Inputs:
-    """As a run that began in this format has them."""
+    """Read the rows as this format version does."""
     options = plan.options
     if version < FORMAT_VERSION:
         splits = old_formats.load_splits(version, vars(options) | vars(plan.columns))
@@ -78,35 +96,36 @@ def fingerprint(pairs: list[Pair]) -> str:
 class Job:
     """A plan with its data and its starting model, which together name its run."""
 
-    def __init__(self, typed: Flags) -> None:
+    def __init__(self, flags: Flags) -> None:
         self.began = time.monotonic()
-        self.plan = make_plan(typed)
+        self.plan = make_plan(flags)
         self.inputs_by_format: dict[int, Inputs] = {}
         self.is_machine_checked = False
 
-        # What can be refused is refused before the next download. A run that may be finished
-        # already is not refused for its machine, so that its results can be seen anywhere.
+        # The data and the model may be large downloads, so each check comes as early as it can.
+        # If the run may be finished already, the machine's checks wait: its results need no GPU.
         is_new = not self.may_have_begun()
         if is_new:
             self.check_room()
-        self.version = self.format_of_out()
-        self.inputs_in(self.version)
+        self.version = self.version_of_out_folder()
+        self.inputs_in(self.version)  # this reads and checks the data
         if is_new:
             self.check_machine()
-        self.start = self.load_start()
-        self.model_fingerprints = self.fingerprint_start()
+        self.initial_model = self.load_initial_model()
+        self.model_fingerprints = self.fingerprint_initial_model()
 
     # ---- Which run is this? ----------------------------------------------------------------------
 
     def may_have_begun(self) -> bool:
+        """Whether --out exists, or else any run of this data set and method."""
         options = self.plan.options
         if options.out:
             return Path(options.out).expanduser().exists()
-        method = self.plan.method.name.rpartition(":")[2]
-        return bool(namesakes(folder_for(options.dataset, method, key=None)))
+        method = short_name(self.plan.method.name)
+        return bool(runs_named_like(folder_for(options.dataset, method, key="any")))
 
-    def format_of_out(self) -> int:
-        """That in which the run in --out began. Any other run is first taken to be of today's."""
+    def version_of_out_folder(self) -> int:
+        """The format version in which the run in --out began, or else the current one."""
         if self.plan.options.out and RANK == 0:
             folder = Path(self.plan.options.out).expanduser()
             record = read_record(folder)
@@ -123,27 +142,31 @@ class Job:
     def inputs(self) -> Inputs:
         return self.inputs_in(self.version)
 
-    def load_start(self) -> Summarizer | None:
+    def load_initial_model(self) -> Summarizer | None:
         """The starting model. One from scratch is made later, when it is sure to be needed."""
         options = self.plan.options
-        start = None if models.scratch_config(options) else models.load(options.model)
-        scored_rows(self.inputs.decoded, start.learned if start else set(), options.split)
-        return start
+        model = None if models.scratch_config(options) else models.load(options.model)
+        # This refuses the run now, and not after training, if it would have no rows to score.
+        scored_rows(self.inputs.to_summarize, model.learned if model else set(), options.split)
+        return model
 
-    def fingerprint_start(self) -> dict[int, str]:
-        """By format. A model from scratch is told by its config: its weights vary with the CPU."""
+    def fingerprint_initial_model(self) -> dict[int, str]:
+        """Its fingerprint in each format version.
+
+        A model from scratch is identified by its config, since its random weights vary by CPU.
+        """
         config = self.plan.config
-        model = models.fingerprint(self.start) if self.start else repr(config)
+        model = models.fingerprint(self.initial_model) if self.initial_model else repr(config)
         positions = max(config.max_positions, self.plan.search.max_len)
         since_format_2 = digest([model, str(positions)])
-        in_format_1 = old_formats.model_fingerprint_of_format_1(self.start or config)
+        in_format_1 = old_formats.model_fingerprint_of_format_1(self.initial_model or config)
         return {1: in_format_1, 2: since_format_2, FORMAT_VERSION: since_format_2}
 
     def identity_in(self, version: int) -> Identity:
         inputs = self.inputs_in(version)
         settings = self.plan.deciding_settings(len(inputs.data.pairs))
         if version < FORMAT_VERSION and settings["save_every"] is None:
-            del settings["save_every"]  # those runs recorded it even where nobody had typed it
+            del settings["save_every"]  # old runs stored a default for it, so do not compare it
         fingerprints = inputs.fingerprints | {"starting model": self.model_fingerprints[version]}
         return Identity(settings, fingerprints, self.plan.method.code)
 
@@ -183,29 +206,30 @@ class Job:
     # ---- Making it. ------------------------------------------------------------------------------
 
     def finish(self) -> Evaluation | None:
-        """Train if need be. Returns the trained model, except in processes that only help."""
+        """Train if need be. Rank 0 returns the trained model, ready to be evaluated."""
         if RANK > 0:
             with processes.joined(self.plan.machine.device):
-                self.version, has_updates_left = from_rank_0(None)
+                self.version, has_updates_left = from_rank_0(None)  # receive them
                 if has_updates_left:
                     self.train(None)
             return None
 
         run = self.open_run()
-        with nullcontext() if run.has_finished_training() else run.claimed():
-            # Another process may have worked in the folder until we claimed it.
+        lock = nullcontext() if run.has_finished_training() else run.locked()
+        with lock:
+            # Check again, since another process may have worked in the folder until we locked it.
             self.identity_in(self.version).check(run, self.plan.typed)
             has_updates_left = not run.has_finished_training()
             with processes.joined(self.plan.machine.device):
-                from_rank_0((self.version, has_updates_left))
+                from_rank_0((self.version, has_updates_left))  # send them to the other ranks
                 if has_updates_left:
                     self.train(run)
-            self.start = None  # the search needs the memory
+            self.initial_model = None  # the search needs the memory
             gc.collect()
             return self.trained(run)
 
     def train(self, run: Run | None) -> None:
-        """Nothing is written until all that the folder holds has been read and found to fit."""
+        """Begin or resume. All the saved files are read and checked before any is changed."""
         self.check_machine()
         state: Json = {}
         if run:
@@ -216,31 +240,33 @@ class Job:
         done = state["step"]
 
         trainer = self.make_trainer(run, state)
-        with reading(run.checkpoint if run else "The checkpoint", AFRESH):
+        file_name = run.checkpoint if run else "The checkpoint"
+        with reading(file_name, remedy=START_AFRESH):  # any error means that the file is damaged
             checkpointing.restore(trainer, state)
         del state  # it is three times the model's size
         processes.take_weights_from_rank_0(trainer.model)
         if run is None:
-            checkpointing.help_to_train(trainer, done)
+            checkpointing.train_without_saving(trainer, done)
             return
 
         log_length = run.log_bytes_until(done)
         best = checkpointing.restore_best(trainer, run)
         self.take_over(run, trainer)
         run.cut_log(log_length)  # the updates after the checkpoint will be made again
-        checkpointing.share_hashes(best, trainer, run)
+        checkpointing.merge_learned_hashes(best, trainer, run)
         del best
         checkpointing.train_and_save(trainer, run, done)
 
     def make_trainer(self, run: Run | None, state: Json) -> Trainer:
         plan = self.plan
         data = self.inputs.data
-        summarizer = self.starting_model(state.get("vocabulary"))
+        summarizer = self.model_to_train(state.get("vocabulary"))
         if state["step"] == 0:
             text_checks.check_pairs(summarizer.tokenizer, data.pairs, plan.recipe)
         if run is None:
             data = data._replace(validation=[])  # rank 0 validates alone
-        elif "version_1" in run.record:  # release 0.2 went on with it, on other rows
+        elif "version_1" in run.record:
+            # An earlier release changed this run's rows midway. It has learned its first rows too.
             summarizer.learned |= old_formats.learned(run.folder)
 
         method = ablations.method_for(plan.recipe, plan.variant, summarizer)
@@ -253,10 +279,10 @@ class Job:
             return trainer_for(replace(recipe, steps=steps))
         return trainer_for(self.fit_into_hours(trainer_for, recipe, run))
 
-    def starting_model(self, vocabulary: bytes | None) -> Summarizer:
+    def model_to_train(self, vocabulary: bytes | None) -> Summarizer:
         """A model from scratch goes on with the vocabulary in its checkpoint, if it has one."""
-        if self.start:
-            return self.start
+        if self.initial_model:
+            return self.initial_model
         config, seed = self.plan.config, self.plan.recipe.seed
         if vocabulary:
             return from_scratch(config, PegasusTokenizer(vocabulary), seed)
@@ -269,49 +295,58 @@ class Job:
     ) -> Recipe:
         if run is None:
             return time_budget.fit_into_hours(trainer_for, recipe, self.began)
-        documents = [row.document for row in self.inputs.decoded]
+        documents = [row.document for row in self.inputs.to_summarize]
         saves = checkpointing.save_costs(self.plan.config, recipe, run)
         recipe = time_budget.fit_into_hours(trainer_for, recipe, self.began, documents, saves)
         note(
-            f"{recipe.steps} updates fit. To repeat this run, type --steps {recipe.steps} for "
-            "--hours."
+            f"{recipe.steps} updates fit. To repeat this run, type --steps {recipe.steps} in place "
+            "of --hours."
         )
         return recipe
 
     def take_over(self, run: Run, trainer: Trainer) -> None:
         """Record that this command, this code and this machine make the next updates."""
-        news = run.circumstances()
-        news["code"] = appended(run.record["code"], run.code)
-        news["trained_with"] = appended(trained_with(run), pick(ARITHMETIC, run.settings))
+        changes = run.environment()
+        changes["code"] = append_if_changed(run.record["code"], run.code)
+        changes["trained_with"] = append_if_changed(
+            trained_with(run), pick(HARDWARE_SETTINGS, run.settings)
+        )
         if trainer.recipe.hours is not None:
-            news["updates"] = trainer.recipe.steps
-        run.update_record(**news)
+            changes["updates"] = trainer.recipe.steps
+        run.update_record(**changes)
 
     def trained(self, run: Run) -> Evaluation:
         """The weights that validated best, with the search of this command."""
         summarizer = models.load(run.model)
         summarizer.search = replace(summarizer.search, **pick(SEARCH, vars(self.plan.search)))
-        summarizer.learned |= self.inputs.data.hashes  # an earlier release kept fewer
-        if run.checkpoint.exists():  # only now is the model known to be whole
-            run.checkpoint.unlink(missing_ok=True)
+        summarizer.learned |= self.inputs.data.hashes  # an older release's model lacks some
+        # The model has loaded, so it is whole, and the checkpoint can go.
+        if run.checkpoint.exists():
+            run.checkpoint.unlink()
         if run.record["code"][-1] != run.code:
-            with run.claimed():
+            with run.locked():
                 run.update_record(code=[*run.record["code"], run.code])
 
         note(f"Using the weights of update {run.record['best']['step']}.")
-        used = pick(self.plan.typed, trained_with(run)[-1])
-        if other := {name: value for name, value in used.items() if value != run.settings[name]}:
-            notice(
-                f"They were trained with {' '.join(spelled(other))}. To train them again as typed, "
-                "name a new folder with --out."
-            )
-        return Evaluation(run, summarizer, self.plan.machine, self.inputs.decoded)
+        note_other_hardware(run, self.plan.typed)
+        return Evaluation(run, summarizer, self.plan.machine, self.inputs.to_summarize)
+
+
+def note_other_hardware(run: Run, flags: Flags) -> None:
+    """A finished run is not trained again for another --precision, say. So we tell the user."""
+    differing = {}
+    for name, used in trained_with(run)[-1].items():
+        if name in flags and used != run.settings[name]:
+            differing[name] = used
+    if differing:
+        remedy = "To train them again with today's flags, name a new folder with --out."
+        notice(f"They were trained with {' '.join(spelled(differing))}. {remedy}")
 
 
 def trained_with(run: Run) -> list[Flags]:
-    """The ARITHMETIC of each machine that has made updates. Old formats kept only the last."""
-    return run.record.get("trained_with") or [pick(ARITHMETIC, run.record["settings"])]
+    """The HARDWARE_SETTINGS of each machine that made updates. Old formats kept only the last."""
+    return run.record.get("trained_with") or [pick(HARDWARE_SETTINGS, run.record["settings"])]
 
 
-def appended(history: Sequence[object], latest: object) -> list[object]:
+def append_if_changed(history: Sequence[object], latest: object) -> list[object]:
     return list(history) if history[-1] == latest else [*history, latest]

@@ -190,3 +190,13 @@ def test_mixed_precision_changes_the_products_and_not_the_gradients_size(hf_fold
 
     assert norm(precision) == pytest.approx(norm("fp32"), rel=0.05)
     assert seen == {(True, DTYPES[precision]), (True, torch.float32)}
+
+
+@pytest.mark.parametrize("method", rteafor.METHODS)
+def test_in_mixed_precision_every_weight_gets_a_gradient(hf_folder, method):
+    """Autocast caches its casts, and one from a pass without gradients must not be used again."""
+    trainer = tiny.trainer(rteafor.load(hf_folder), precision="bf16", method=method)
+    with rteafor.devices.autocast(trainer.machine):
+        loss = trainer.method(trainer.model, tiny.updates(trainer)[0].batches[0], 1)["loss"]
+    loss.backward()
+    assert all(x.grad is not None for x in trainer.model.parameters() if x.requires_grad)

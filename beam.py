@@ -155,7 +155,8 @@ def beam_search(
 
         # 3. Those that have ended compete for the pool. As in HF, only the best K of the 2K may.
         # Every token lowers a score. So we divide by the length, or the shortest would always win.
-        length = (n - opening_len[active]).clamp(min=1)  # (B, 1), the tokens that the search chose
+        # The tokens of a forced opening cost nothing, so they do not count toward that length.
+        length = (n - opening_len[active]).clamp(min=1)  # (B, 1)
         penalty = length**search.length_penalty
         new = F.pad(candidates[:, :K], (0, search.max_len - n - 1), value=-1)  # (B, K, max_len)
         new_scores = totals[:, :K] / penalty  # (B, K)
@@ -231,13 +232,11 @@ class KVCache:
         self.source_mask = source_mask.clone()
         self.ancestors = source_mask.new_empty(B, K, 0)  # it grows to (B, K, steps * K)
 
-        # The 2 is for keys and values. Layers come first, so each one's keys are contiguous.
-        like = model.head.weight  # it has the model's device and precision
-        of_documents = like.new_zeros(layers, 2, B, H, S, d)
-        of_summaries = like.new_empty(layers, 2, B, H, max_len * K, d)
-        # movedim changes the indexing but not the memory. With B first, a document is easy to drop.
-        self.source = of_documents.movedim(2, 0)  # (B, layers, 2, H, S, d)
-        self.past = of_summaries.movedim(2, 0)  # (B, layers, 2, H, max_len * K, d)
+        # Both are stored by layer first, so that a layer's keys are contiguous. movedim lets us
+        # index them by document first, so that one is easy to drop. The 2 is for keys and values.
+        weight = model.head.weight  # new tensors take its device and its precision
+        self.source = weight.new_zeros(layers, 2, B, H, S, d).movedim(2, 0)
+        self.past = weight.new_empty(layers, 2, B, H, max_len * K, d).movedim(2, 0)
         self.prefill(source)
 
     def prefill(self, source: Tensor) -> None:
@@ -301,7 +300,7 @@ class KVCache:
                 x[new] = x[old]
             return x[:B]
 
-        # Of the past, only the part that is filled need be moved. Then the batch is shortened.
+        # `filled` is a view of self.past, so this moves its rows, but not the unused space.
         filled = self.past[..., : self.steps * self.K, :]
         compact(filled)
         self.past = self.past[:B]

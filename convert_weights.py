@@ -82,7 +82,7 @@ TENSOR_NAMES = {
 }
 # One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
 EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
-# A tensor's own name begins with one of these.
+# Where a tensor's real name starts, after any wrapper's prefix such as "module.model.".
 NAME_START = re.compile(r"\b(encoder\.|decoder\.|shared\.|lm_head\.|final_logits_bias)")
 
 

@@ -135,8 +135,8 @@ class Batcher:
         source = pad([example.source for example in examples], pad_id)
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
         labels = pad(targets, -100)
-        # We do not train on BART's <s>, which the search puts in by force. bart-large predicts the
-        # same after "</s>" as after "</s> <s>", so training on it would teach it to repeat <s>.
+        # We do not train on BART's <s>, which the search puts in by force. bart-large cannot tell
+        # "</s>" from "</s> <s>". If it learned to write <s> after the one, it would after both.
         labels[:, : len(self.tokenizer.bos)] = -100
         weight = weight_per_token * self.count_labels(examples)
         return Batch(source, source != pad_id, prefix, labels, weight)
@@ -183,6 +183,6 @@ class Batcher:
 
 
 def update_seed(seed: int, step: int, rank: int) -> int:
-    # numpy treats the seed [a, b, 0] like [a, b]. The 1 keeps ours apart from that of `shuffle`.
+    # numpy ignores trailing zeros, so without the 1, rank 0 would repeat shuffle's [seed, epoch].
     rng = np.random.default_rng([seed, step, rank, 1])
     return int(rng.integers(2**32))

@@ -57,7 +57,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return F.dropout(x, p)
     # The rest is the same, but quicker: on a CPU, torch draws random numbers slowly.
     seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs numpy's draws too
-    # Each draw of 64 random bits is split into four numbers of 16 bits, one for each element of x.
+    # Each element needs 16 random bits, so one draw of 64 bits serves four elements.
     bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
     draws = bits.view(np.uint16)[: x.numel()]
     is_kept = draws >= round(p * 2**16)

@@ -41,7 +41,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-if not __package__:  # in a checkout, this file acts as the package, so that `from .beam` works
+# In a checkout, this file must act as a package, so that `from .beam import ...` works. Python
+# takes any module with a __path__ for a package, and looks for its other files there.
+if not __package__:
     __path__ = __spec__.submodule_search_locations = [str(Path(__file__).resolve().parent)]
     __package__ = __name__
 
@@ -189,7 +191,10 @@ def scheduled_sampling(
     steps: int,
     label_smoothing: float,
 ) -> Loss:
-    """A rival (Bengio et al., 2015): ever more of the prefix is the model's guess, up to half."""
+    """A rival (Bengio et al., 2015). Some of the prefix is replaced by the model's own guesses.
+
+    Their share grows from none at the start of training to half at its end.
+    """
     sources = model.encode(batch.source, batch.source_mask)
     with torch.no_grad():  # a first pass makes all the guesses at once
         predicted = model.decode(sources, batch.prefix[:, None]).squeeze(1).argmax(-1)  # (B, T)
@@ -245,7 +250,7 @@ class LoopSettings:
     dropout: float = setting(None, "replaces the model's main dropout rate", low=0, high=0.99)
     seed: int = setting(0, "seeds the order of rows, masks and dropout", low=0, high=2**32 - 1)
     max_source_len: int = setting(None, "tokens read of a document; else all that fit", low=3)
-    max_target_len: int = setting(128, "tokens learned of a summary, and max_len's default", low=3)
+    max_target_len: int = setting(128, "a summary is cut to so many tokens in training", low=3)
     save_every: int = setting(None, "updates between validations; the best weights are kept", low=1)
 
 
@@ -256,7 +261,9 @@ class Recipe(LoopSettings):
     method: Method = setting(paired_forward, "the training method")
     alpha: float = setting(ALPHA, "the weight of the KL term, Eq. 5", low=0)
     beta: float = setting(BETA, "the chance that a token is masked, Eq. 2", low=0, high=1)
-    label_smoothing: float = setting(LABEL_SMOOTHING, "the share given to all words", low=0, high=1)
+    label_smoothing: float = setting(
+        LABEL_SMOOTHING, "each label's share for all words", low=0, high=1
+    )
 
     def for_rows(self, rows: int) -> "Recipe":
         """This recipe with its `steps` and `warmup` worked out, for so many training pairs."""

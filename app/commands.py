@@ -24,7 +24,7 @@ from .scoring import comparison, paper, tables
 
 
 def train(typed: Flags) -> None:
-    if evaluation := training.Job(typed).finish():
+    if evaluation := training.Job(typed).train_if_needed():
         show(evaluation, typed, paper.published(typed))
 
 

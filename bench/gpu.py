@@ -105,7 +105,7 @@ def measure_search(summarizer: rteafor.Summarizer, machine: Machine) -> tuple[fl
 def measure(config: Config, preset: Settings, device: str) -> list[str]:
     recipe, search = rteafor.make_recipe(config, preset, {"steps": 3 if device == "cpu" else 8})
     machine = sizing.choose_machine(config, search, {"device": device})
-    checks.check_room("it", config, recipe, machine)
+    checks.check_gpu_memory("it", config, recipe, machine)
     summarizer = random_model(config)
     seconds, operators, training_memory = measure_training(summarizer, recipe, search, machine)
     summary_seconds, search_memory = measure_search(summarizer, machine)

@@ -133,7 +133,7 @@ class Lab:
         if name in kept_names:
             notice(f"Runs in {self.kept} were made by other code or data, so they are made again.")
 
-        evaluation = job.finish()
+        evaluation = job.train_if_needed()
         assert evaluation  # there is only one process
         if not publishing.publish_if_first(evaluation):
             note(f"{evaluation.run.folder} is finished, so it is only measured.")
@@ -149,7 +149,7 @@ class Lab:
 
     def kept_path(self, job: Job) -> Path:
         options = job.plan.options
-        run = job.identity_in(RUN_FORMAT).own_folder(options.dataset).name
+        run = job.identity_in(RUN_FORMAT).default_folder(options.dataset).name
         decoding = [job.plan.search, options.split, options.limit, self.kinds, measures.VERSION]
         return self.kept / f"{run}-{digest([repr(decoding)])[:8]}.json"
 

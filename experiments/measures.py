@@ -1,4 +1,4 @@
-"""What is measured of one run. Its rows are in the order of their ids, as in `score --against`."""
+"""The measurements of one run. Test rows are sorted by id, so that those of all runs line up."""
 
 import json
 from collections.abc import Callable
@@ -26,8 +26,8 @@ from .results import (
     LengthTrial,
     RunExposure,
     RunFacts,
-    RunNames,
     RunNumbers,
+    RunOmissions,
     RunScores,
     Scores,
     Table,
@@ -72,14 +72,15 @@ def probe(evaluation: Evaluation) -> prefixes.Probe:
 
 
 def damage(evaluation: Evaluation) -> Table:
-    """For each row, how often the next token is right if some of the tokens before it are wrong."""
+    """The accuracy after damaged prefixes: (test rows, prefixes.CONDITIONS)."""
     return probe(evaluation).damage().round(1).tolist()
 
 
 def exposure(evaluation: Evaluation) -> RunExposure:
     """Compare what the model predicts after the true prefix and after its own (Figures 3 and 4)."""
-    # Each row is (T, 4). At each position it has whether the token is right after the true prefix,
-    # the same after the model's own, and the cosines of the two distributions and decoder outputs.
+    # Each test row gives a (T, 4) array. For each position, its columns are:
+    #   0  whether the token is right after the true prefix    2  the cosine of the distributions
+    #   1  whether it is right after the model's own prefix    3  that of the decoder's outputs
     rows = probe(evaluation).exposure()
     after_true = []
     after_own = []
@@ -150,10 +151,10 @@ def beams(evaluation: Evaluation, sizes: list[int]) -> dict[str, Scores]:
     return {str(size): evaluation.decoded(beam_size=size)["metrics"] for size in sizes}
 
 
-def facts(evaluation: Evaluation) -> RunNames:
+def facts(evaluation: Evaluation) -> RunOmissions:
     """In the data set WebNLG, a document is a list of facts, such as "york | country | england".
 
-    For each row we count its facts, and the % of their names, such as york, that the text omits.
+    For each row we count its facts, and the % of the entities in them that the summary omits.
     """
     rows = comparison.in_order(evaluation.scored)
     by_row = []
@@ -162,7 +163,7 @@ def facts(evaluation: Evaluation) -> RunNames:
         by_row.append([round(webnlg.left_out(row.document, prediction.text), 1)])
         of_references.append(fmean(webnlg.left_out(row.document, x) for x in row.references))
     counts = [len(webnlg.facts(row.document)) for row in rows]
-    return RunNames(counts=counts, by_row=by_row, references=fmean(of_references))
+    return RunOmissions(counts=counts, by_row=by_row, references=fmean(of_references))
 
 
 # A new measure is a function here, a way to join its seeds in seeds.py, and a table in report.py.
@@ -184,6 +185,6 @@ def measured(evaluation: Evaluation, kinds: list[str]) -> RunNumbers:
     for kind in kinds:
         numbers[kind] = evaluation.run.cached(kind, key, partial(MEASURES[kind], evaluation))
     rows = comparison.in_order(evaluation.scored)
-    # Rows that share an id or a document form a group, which the bootstrap draws as a whole.
+    # Rows that share an id or a document are not independent, so intervals take them as one group.
     identifiers = [[("id", row.id), ("text", document_hash(row.document))] for row in rows]
     return cast(RunNumbers, numbers | {"documents": corpus.groups(identifiers)})

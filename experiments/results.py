@@ -47,7 +47,7 @@ class RunExposure(Exposure):
     by_row: Table  # (rows, 4): each row's means of the four
 
 
-class RunNames(TypedDict):
+class RunOmissions(TypedDict):
     counts: list[int]  # of each row's facts
     by_row: Table  # (rows, 1): the % of their names that the summary leaves out
     references: float  # the same for the references, on average
@@ -69,7 +69,7 @@ class RunNumbers(TypedDict, total=False):
     damage: Table  # (rows, conditions)
     exposure: RunExposure
     curves: Curves
-    facts: RunNames
+    facts: RunOmissions
     beams: dict[str, Scores]  # by the beam's size
     widths: dict[str, Scores]
     lengths: list[LengthTrial]
@@ -95,7 +95,7 @@ class RowExposure(Exposure, Compared):
     means: list[float]
 
 
-class RowNames(Compared):
+class RowOmissions(Compared):
     means: list[float]
     references: float
 
@@ -126,7 +126,7 @@ class Results(TypedDict, total=False):
     damage: dict[str, RowDamage]
     exposure: dict[str, RowExposure]
     curves: dict[str, Curves]
-    facts: dict[str, RowNames]
+    facts: dict[str, RowOmissions]
     beams: dict[str, dict[str, Scores]]
     widths: dict[str, dict[str, Scores]]
     lengths: dict[str, list[LengthTrial]]

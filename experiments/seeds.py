@@ -15,7 +15,7 @@ from .results import (
     Results,
     RowDamage,
     RowExposure,
-    RowNames,
+    RowOmissions,
     RowScores,
     RunNumbers,
     Scores,
@@ -124,11 +124,11 @@ class Study:
             outputs=mean_curve([seed["outputs"] for seed in seeds]),
         )
 
-    def names(self, label: str) -> RowNames:
+    def names(self, label: str) -> RowOmissions:
         def by_row(run: RunNumbers) -> Table:
             return run["facts"]["by_row"]
 
-        return RowNames(
+        return RowOmissions(
             means=self.table(label, by_row).mean((0, 1)).tolist(),
             against=self.against(label, by_row),
             references=fmean(run["facts"]["references"] for run in self.runs[label]),

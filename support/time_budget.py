@@ -18,13 +18,13 @@ from ..data import Example, Update, cost, encode
 from .devices import Machine, own_random_numbers
 from .messages import UserError, named
 from .summarizer import Summarizer
-from .validation import most_written, validation_interval
+from .validation import rows_to_summarize, validation_interval
 
 if TYPE_CHECKING:
     from ..rteafor import Recipe, Trainer
 
 TRIAL_SHARE = 0.01  # roughly the share of the hours that is spent timing each kind of work
-# The first updates' times are estimated from their numbers of tokens. Later ones get their mean.
+# We count the tokens of so many updates, to estimate each one's time. Later ones take the mean.
 COUNTED_UPDATES = 200
 
 Row = TypeVar("Row")
@@ -58,7 +58,7 @@ class Timings:
         else:
             updating = steps * self.mean_update
         recipe = replace(recipe, steps=steps)
-        summarized = min(self.validation_rows, most_written(recipe, self.rows))
+        summarized = min(self.validation_rows, rows_to_summarize(recipe, self.rows))
         one_validation = (
             self.validation_rows * self.loss_per_row
             + summarized * self.search_per_row
@@ -78,7 +78,7 @@ def fit_into_hours(
     """The recipe with as many updates as fit into its hours, and never more than it had."""
     allowed = 3600 * recipe.hours
     trial_seconds = min(30, TRIAL_SHARE * allowed)
-    trainer = make_trainer(replace(recipe, lr=0))
+    trainer = make_trainer(replace(recipe, lr=0))  # so that the trial changes no weight
     summarizer, machine = trainer.summarizer, trainer.machine
     most_steps = trainer.recipe.steps
     length = usual_length(trainer)
@@ -93,9 +93,11 @@ def fit_into_hours(
     final_search = time_final_search(summarizer, documents, length, machine, trial_seconds)
 
     overhead = time.monotonic() - began + final_search
-    left = allowed - overhead + timings.mean_update / 2  # rounds to the nearest update, not down
+    seconds_left = allowed - overhead
+    seconds_left += timings.mean_update / 2  # this rounds to the nearest update, and not down
     seconds_for = partial(timings.seconds_for, recipe)
-    steps = bisect_right(range(1, most_steps + 1), left, key=seconds_for)
+    # A binary search for the most steps whose time fits.
+    steps = bisect_right(range(1, most_steps + 1), seconds_left, key=seconds_for)
     steps = agreed(steps, machine)
     if steps == 0:
         hours = (overhead + seconds_for(1)) / 3600
@@ -105,7 +107,7 @@ def fit_into_hours(
 
 
 def usual_length(trainer: "Trainer") -> int:
-    """The length of the summaries that are timed, since the model has not yet learned when to stop.
+    """The model does not yet know when to stop, so the timed summaries are forced to this length.
 
     It is a quarter more than the references' mean, and one more for the start token.
     """
@@ -140,7 +142,7 @@ def time_training(
 
 
 def time_updates(trainer: "Trainer", trial_seconds: float) -> list[float]:
-    """When each counted update will end, from the seconds that a token takes in the first few."""
+    """Time a few updates to get the seconds per token, and predict when each counted one ends."""
     recipe = trainer.recipe
     steps = range(1, min(recipe.steps, COUNTED_UPDATES) + 1)
     pairs = trainer.data.pairs

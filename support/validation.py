@@ -34,7 +34,7 @@ def validation_interval(recipe: "Recipe", rows: int) -> int:
     return recipe.save_every or usual_interval(recipe, rows)
 
 
-def most_written(recipe: "Recipe", rows: int) -> int:
+def rows_to_summarize(recipe: "Recipe", rows: int) -> int:
     """Writing is slow, so it is one summary for ten rows trained on between usual validations."""
     rows_between = usual_interval(recipe, rows) * recipe.batch_size
     return max(FEWEST_WRITTEN, rows_between // 10)
@@ -56,7 +56,7 @@ class Validation:
     ) -> None:
         unseen = without_learned(data.validation, learned)
         self.pairs = evenly(unseen, MOST_ROWS)  # these give the loss
-        self.written = evenly(unseen, most_written(recipe, len(data.pairs)))  # and these ROUGE
+        self.written = evenly(unseen, rows_to_summarize(recipe, len(data.pairs)))  # and these ROUGE
         self.interval = validation_interval(recipe, len(data.pairs))
         self.last_step = recipe.steps
         self.batcher = replace(batcher, rank=0, world_size=1)

@@ -23,7 +23,7 @@ def as_bart_base(config: Config) -> Config:
     return replace(config, encoder_layers=6, decoder_layers=6)
 
 
-def check_room(name: str, config: Config, recipe: Recipe, machine: Machine) -> None:
+def check_gpu_memory(name: str, config: Config, recipe: Recipe, machine: Machine) -> None:
     """Refuse a GPU that cannot hold the model's training with one example at a time."""
     free = hardware.free_memory(machine.device)
     if free is None:

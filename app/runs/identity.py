@@ -18,7 +18,7 @@ class Identity:
     fingerprints: dict[str, str]  # of the data and of the starting model
     code: str
 
-    def own_folder(self, dataset: str) -> Path:
+    def default_folder(self, dataset: str) -> Path:
         method = short_name(self.settings["method"])
         return folder_for(dataset, method, [self.settings, self.fingerprints, self.code])
 
@@ -44,7 +44,7 @@ class Identity:
             problem = f"{run.folder} holds another run: {'; '.join(changed.values())}"
             raise UserError(f"{problem}. {OTHER_RUN}")
         if changed and not typed.get("resume"):
-            is_taken = "out" in typed or run.folder == self.own_folder(typed["dataset"])
+            is_taken = "out" in typed or run.folder == self.default_folder(typed["dataset"])
             afresh = "move it away or name another --out" if is_taken else "type --no-resume"
             raise UserError(
                 f"{run.folder} was trained by other code: it has been edited or upgraded since. "

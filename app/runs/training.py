@@ -47,11 +47,8 @@ from .folder import (
 from .identity import Identity, find_folder, runs_named_like, short_name
 from .plan import Plan, make_plan
 
-HARDWARE_SETTINGS = [
-    "device",
-    "precision",
-    "max_tokens",
-]  # they change only rounding and random draws
+# These change only rounding and random draws, so another value does not make another run.
+HARDWARE_SETTINGS = ["device", "precision", "max_tokens"]
 
 
 class Inputs(NamedTuple):
@@ -103,10 +100,10 @@ class Job:
         self.is_machine_checked = False
 
         # The data and the model may be large downloads, so each check comes as early as it can.
-        # If the run may be finished already, the machine's checks wait: its results need no GPU.
+        # An existing run may be finished and need no GPU, so only a new one checks the machine now.
         is_new = not self.may_have_begun()
         if is_new:
-            self.check_room()
+            self.check_gpu_memory()
         self.version = self.version_of_out_folder()
         self.inputs_in(self.version)  # this reads and checks the data
         if is_new:
@@ -122,7 +119,8 @@ class Job:
         if options.out:
             return Path(options.out).expanduser().exists()
         method = short_name(self.plan.method.name)
-        return bool(runs_named_like(folder_for(options.dataset, method, key="any")))
+        example = folder_for(options.dataset, method, key=None)  # only its hash is made up
+        return bool(runs_named_like(example))
 
     def version_of_out_folder(self) -> int:
         """The format version in which the run in --out began, or else the current one."""
@@ -157,10 +155,11 @@ class Job:
         """
         config = self.plan.config
         model = models.fingerprint(self.initial_model) if self.initial_model else repr(config)
+        # A model from scratch is given more positions if its summaries need them.
         positions = max(config.max_positions, self.plan.search.max_len)
         since_format_2 = digest([model, str(positions)])
         in_format_1 = old_formats.model_fingerprint_of_format_1(self.initial_model or config)
-        return {1: in_format_1, 2: since_format_2, FORMAT_VERSION: since_format_2}
+        return {1: in_format_1, 2: since_format_2, 3: since_format_2}
 
     def identity_in(self, version: int) -> Identity:
         inputs = self.inputs_in(version)
@@ -174,8 +173,8 @@ class Job:
         options = self.plan.options
         if options.out:
             return Path(options.out).expanduser()
-        own = self.identity_in(FORMAT_VERSION).own_folder(options.dataset)
-        return find_folder(own, self.identity_in, self.plan.typed)
+        default = self.identity_in(FORMAT_VERSION).default_folder(options.dataset)
+        return find_folder(default, self.identity_in, self.plan.typed)
 
     def open_run(self) -> Run:
         folder = self.folder()
@@ -190,14 +189,14 @@ class Job:
 
     # ---- Will the machine do? --------------------------------------------------------------------
 
-    def check_room(self) -> None:
+    def check_gpu_memory(self) -> None:
         plan = self.plan
-        checks.check_room(plan.options.model, plan.config, plan.recipe, plan.machine)
+        checks.check_gpu_memory(plan.options.model, plan.config, plan.recipe, plan.machine)
 
     def check_machine(self) -> None:
         if not self.is_machine_checked:
             plan = self.plan
-            self.check_room()
+            self.check_gpu_memory()
             is_chosen = "device" in plan.typed
             pairs = self.inputs.data.pairs
             checks.check_cpu_time(plan.config, plan.recipe, plan.machine, pairs, is_chosen)
@@ -205,7 +204,7 @@ class Job:
 
     # ---- Making it. ------------------------------------------------------------------------------
 
-    def finish(self) -> Evaluation | None:
+    def train_if_needed(self) -> Evaluation | None:
         """Train if need be. Rank 0 returns the trained model, ready to be evaluated."""
         if RANK > 0:
             with processes.joined(self.plan.machine.device):
@@ -266,7 +265,7 @@ class Job:
         if run is None:
             data = data._replace(validation=[])  # rank 0 validates alone
         elif "version_1" in run.record:
-            # An earlier release changed this run's rows midway. It has learned its first rows too.
+            # This run began on the rows of format 1, and went on with others. It has learned both.
             summarizer.learned |= old_formats.learned(run.folder)
 
         method = ablations.method_for(plan.recipe, plan.variant, summarizer)
@@ -340,7 +339,7 @@ def note_other_hardware(run: Run, flags: Flags) -> None:
             differing[name] = used
     if differing:
         remedy = "To train them again with today's flags, name a new folder with --out."
-        notice(f"They were trained with {' '.join(spelled(differing))}. {remedy}")
+        notice(f"These weights were trained with {' '.join(spelled(differing))}. {remedy}")
 
 
 def trained_with(run: Run) -> list[Flags]:

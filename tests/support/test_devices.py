@@ -102,9 +102,9 @@ def test_a_macs_memory_is_checked(monkeypatch, gigabytes):
     )
     if gigabytes < 8:
         with pytest.raises(UserError, match="5.7 GB are free.*bart-base"):
-            checks.check_room("it", BART, recipe, machine)
+            checks.check_gpu_memory("it", BART, recipe, machine)
     else:
-        checks.check_room("it", BART, recipe, machine)
+        checks.check_gpu_memory("it", BART, recipe, machine)
         assert machine.max_tokens == 1024
 
 

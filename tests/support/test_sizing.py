@@ -210,9 +210,9 @@ def test_what_each_card_is_given(card, recwarn, config, preset, size, bf16):
         with pytest.raises(
             UserError, match=r"needs about (8|9|1\d)\.\d GB.*bart-base, which needs"
         ):
-            checks.check_room("it", config, recipe, machine)
+            checks.check_gpu_memory("it", config, recipe, machine)
     else:
-        checks.check_room("it", config, recipe, machine)
+        checks.check_gpu_memory("it", config, recipe, machine)
         assert machine.max_tokens >= data.cost(recipe.max_source_len, recipe.max_target_len)
         assert not recwarn
 

@@ -215,9 +215,9 @@ def one_view_loss(logits: Tensor, labels: Tensor, label_smoothing: float) -> Los
     return Loss(loss=nll, nll=nll, kl=torch.zeros_like(nll))
 
 
-# A method returns a Loss, or a dict of "loss" and any other metrics to log. The loop fills in its
-# arguments by their names, which may be `step`, `mask_id`, `keep` or any field of Recipe below.
-Method = Callable[..., Loss | dict[str, Tensor]]
+# A method returns its loss: alone, in a Loss, or in a dict of "loss" and other metrics to log. The
+# loop fills in its arguments by name, which may be `step`, `mask_id`, `keep` or a field of Recipe.
+Method = Callable[..., Tensor | Loss | dict[str, Tensor]]
 
 METHODS: dict[str, Method] = {
     "rteafor": paired_forward,
@@ -468,7 +468,7 @@ def explain(
     alpha: float = ALPHA,
     beta: float = BETA,
     seed: int = 0,
-    **options: object,  # those of `summarize`
+    **options: object,  # `about`, `mistakes`, and those of `summarize`
 ) -> View:
     """The two views of one summary, what follows a wrong word in it, and the search, as a page."""
     settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})  # checks their limits

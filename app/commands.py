@@ -87,7 +87,8 @@ def explain(typed: Flags) -> None:
         notice(f"{typed['file']} has {len(documents)} documents, and this explains the first.")
     options = omit(READING, pick(NAMES["explain"], typed))
     summarizers = {one_line(name): models.load(name) for name in typed["model"]}
-    view = view_of(summarizers, documents[0], typed["summary"], **options)
+    about = {one_line(name): models.about(name) for name in typed["model"]}
+    view = view_of(summarizers, documents[0], typed["summary"], about=about, **options)
     view.save(output)
     print(f"{view}\n\nSaved in {output}")
 

@@ -1,134 +1,179 @@
-"""The story that `make demo` tells: one tiny model, trained three ways from the same seed.
+"""The story that `make demo` tells: one wrong word leads to false facts, and masks cure that.
 
-    python -m experiments.demo [--seed N]
+    python -m experiments.demo [--seed N] [--method mine.py:rising]
 
-The corpus is synthetic: local news made from templates (app/files/demo.py).
+One tiny model is trained several ways from the same seed, on the corpus in app/files/demo.py.
 """
 
 import textwrap
 import time
 from copy import deepcopy
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
 import rteafor
-from rteafor.app.console import as_command
+from rteafor.app.console import as_command, side_by_side
 from rteafor.app.files import demo
+from rteafor.app.files.demo import Story
 from rteafor.app.flags import Parser
 from rteafor.app.options import DEMO_LR, OWN_PRESETS, Flags
+from rteafor.app.runs.code import method_named
 from rteafor.data import Pair
-from rteafor.support.atomic import staged
-from rteafor.support.devices import Machine
+from rteafor.support.explain.page import check_page
 from rteafor.support.messages import aligned, suppress_notices
 from rteafor.support.settings import choose
 
-from . import plots, recovery
-from .prefixes import Probe
-from .recipes import MASKING, METHOD, RTEAFOR, TEACHER
+from . import recovery
+from .recipes import MASKING, RTEAFOR, TEACHER
+from .recovery import CPU, Outcome
 
-CPU: Flags = {"device": "cpu", "precision": "fp32", "progress": False}
 SETTINGS: Flags = OWN_PRESETS["demo"] | {"lr": DEMO_LR} | CPU
-FOURTH = 3  # the place of the word that the page opens on
-Models = dict[str, rteafor.Summarizer]
+METHODS = {
+    TEACHER: rteafor.METHODS["teacher-forcing"],
+    MASKING: rteafor.METHODS["augmentation"],
+    RTEAFOR: rteafor.METHODS["rteafor"],
+}
+CONTROL = "teacher forcing, varied data"
+EXCEPTIONS = 0.05  # the share of the control's training stories that break the shortcut
+ABOUT = {
+    TEACHER: "A tiny model that was trained on true words only. Its made-up news was built to have "
+    "a shortcut: each event had its own crew, as in landslide → engineers rebuilt.",
+    MASKING: "The same model and news, trained on true and on masked words.",
+    RTEAFOR: "The same again, and also asked to give the same prediction with and without masks. "
+    "On this simple news, the masks alone already do the work.",
+}
 
 
 def say(paragraph: str) -> None:
     print("\n" + textwrap.fill(paragraph, 100), flush=True)
 
 
-def train(summarizer: rteafor.Summarizer, pairs: list[Pair], name: str, seed: int) -> float:
-    """Prints the figures at each fifth of the way, and returns the seconds."""
-    print(f"  {name:<20}", end="", flush=True)
+def show(texts: dict[str, str]) -> None:
+    print(side_by_side({f"  {label}": text for label, text in texts.items()}))
+
+
+def show_views(untrained: rteafor.Summarizer, story: Story) -> None:
+    say(
+        "1. The two views. A summarizer learns each next word from the true words before it, which "
+        "is called teacher forcing. But in use it must go on from its own words, mistakes "
+        "included. That gap is exposure bias. So R-TeaFor shows it each summary twice: once true, "
+        f"and once with each word masked with a chance of {rteafor.BETA:.0%}."
+    )
+    inputs = rteafor.explain(untrained, story.document, story.summary, device="cpu").tokens[1:]
+    true = " ".join(token["true"] for token in inputs)
+    masked = " ".join(token["masked"] for token in inputs)
+    show({"document": story.document, "true view": true, "masked view": masked})
+    say(
+        "We built this corpus to have a shortcut. The crew and its work always follow from the "
+        "event: after a landslide engineers rebuild, and after a burglary police search. So a "
+        "model can guess them from its own words, though the document always states them."
+    )
+
+
+def train(
+    untrained: rteafor.Summarizer, pairs: list[Pair], name: str, method: rteafor.Method, seed: int
+) -> rteafor.Summarizer:
+    """Prints the loss's two terms at each quarter of the way, as means of the last 20 updates."""
+    print(f"  {name:<30}", end="", flush=True)
+    summarizer = deepcopy(untrained)
     start = time.perf_counter()
-    log = rteafor.finetune(summarizer, pairs, seed=seed, **METHOD[name], **SETTINGS)
-    for fifth in range(1, 6):
-        last = log[: fifth * len(log) // 5][-20:]
-        nll, kl = (fmean(line[figure] for line in last) for figure in ("nll", "kl"))
-        print((f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    ").rjust(15), end="")
-    print()
-    return time.perf_counter() - start
+    log = rteafor.finetune(summarizer, pairs, method=method, seed=seed, **SETTINGS)
+    for quarter in range(1, 5):
+        latest = log[: quarter * len(log) // 4][-20:]
+        nll = fmean(line.get("nll", line["loss"]) for line in latest)  # a method may log no terms
+        kl = fmean(line.get("kl", 0) for line in latest)
+        cell = f"{nll:.2f}, {kl:.3f}" if kl else f"{nll:.2f}, -    "
+        print(cell.rjust(14), end="")
+    print(f"{time.perf_counter() - start:10.0f}")
+    return summarizer
 
 
-def marks(summarizer: rteafor.Summarizer, pairs: list[Pair]) -> list[str]:
-    """ROUGE-1, and the percentage of next words that are right after 0, 10 and 30% wrong ones."""
-    documents, references = zip(*pairs, strict=True)
-    summaries = summarizer.summarize(documents, decode_batch=50, **CPU)
-    right = Probe(summarizer, pairs, 32, Machine("cpu", "fp32", decode_batch=8)).damage().mean(0)
-    return [f"{x:.1f}" for x in (rteafor.rouge(summaries, references)["rouge1"], *right[:3])]
+def print_training_header() -> None:
+    updates = [quarter * SETTINGS["steps"] // 4 for quarter in range(1, 5)]
+    columns = "".join(f"{update:>14}" for update in updates)
+    print(f"  {'NLL, KL at update':<30}{columns}{'seconds':>10}")
 
 
-def after_a_wrong_word(models: Models, test: list[Pair], folder: Path) -> None:
-    found = {name: list(recovery.trials(model, test)) for name, model in models.items()}
-    fourth = {x: [trial.recovers for trial in found[x] if trial.place == FOURTH] for x in found}
-    rows = [["", f"recovers, in {len(test)} articles", "and with each word wrong in turn"]]
-    for name in models:
-        shares = fmean(fourth[name]), fmean(x.recovers for x in found[name] if x.facts)
-        rows.append([f"  {name}", *(f"{share:.1%}" for share in shares)])
-    print(aligned(rows))
-    shown = {name: models[name] for name in (TEACHER, RTEAFOR)}
-    first = next((n for n in range(len(test)) if fourth[TEACHER][n] != fourth[RTEAFOR][n]), 0)
-    rteafor.explain(shown, *test[first], device="cpu").save(folder / "page.html")
-    say(
-        "This is one seed, on synthetic text, and docs/results.md has more. The page below shows "
-        f"article {first + 1}, the first in which just one of its two models recovers, either one."
-    )
-    if find_spec("matplotlib"):
-        curves = {name: recovery.curve(found[name]) for name in models}
-        untouched = recovery.curve(list(recovery.trials(models[TEACHER], test, is_wrong=False)))
-        with staged(folder) as stage, plots.drawing("recovery", stage) as figure:
-            plots.recovery(figure, curves, untouched)
-        print(f"\nThe facts that are right, by distance from the word: {folder / 'recovery.png'}")
-    print(f"Open this in a browser, and change a word yourself: {folder.resolve() / 'page.html'}")
+def print_outcomes(outcomes: dict[str, Outcome]) -> None:
+    table = [
+        ["", "ROUGE-1,", "% all facts right,", "% later facts right,"],
+        ["", "left alone", "left alone", "after a wrong event"],
+    ]
+    for name, outcome in outcomes.items():
+        figures = outcome.rouge1, outcome.right_alone, outcome.right_after
+        table.append([f"  {name}", *(f"{figure:.1f}" for figure in figures)])
+    print(aligned(table))
 
 
-def tell(seed: int) -> None:
+def save_page(models: dict[str, rteafor.Summarizer], story: Story, path: Path) -> None:
+    about = {
+        name: ABOUT.get(name, f"The same model and news, trained by {name}.") for name in models
+    }
+    summary = demo.SUMMARY.format(opening="After a", **story.facts._asdict())
+    mistakes = {story.facts.event: recovery.wrong_event(story, 0)}
+    options: Flags = {"about": about, "mistakes": mistakes, "device": "cpu"}
+    rteafor.explain(models, story.document, summary, **options).save(path)
+
+
+def tell(methods: dict[str, rteafor.Method], seed: int) -> None:
+    page = Path("runs", f"demo-story-{seed}", "page.html").resolve()
+    check_page(page)
     pairs = demo.pairs("train")
-    test = demo.pairs("test")
+    test = demo.stories("test")
+    first = test[0]
     untrained = demo.untrained(pairs, seed)
-    tokens = rteafor.explain(untrained, *test[0], device="cpu").tokens
-    say(
-        "1. A summarizer learns each next word from the true words before it (teacher forcing), "
-        "but in use it must go on from its own words, mistakes included. So R-TeaFor shows it "
-        f"each summary twice: once true, and once with {rteafor.BETA:.0%} of the words masked."
-    )
-    print(textwrap.fill(test[0][0], 100, initial_indent="  document  ", subsequent_indent=" " * 12))
-    for view in "true", "masked":
-        print(f"  {view:<9}", *(token[view] for token in tokens[1:]))
+    show_views(untrained, first)
 
     say(
         f"2. The loss is NLL + {rteafor.ALPHA} KL. The NLL (negative log-likelihood) asks both "
         "views for the right next word. The KL (Kullback-Leibler divergence) is how far their two "
         "predictions lie apart, so it asks them to agree. Teacher forcing has one view. Masking "
-        "alone has both, but its KL is only logged, not trained on."
+        "alone has both, but its KL is only logged, and is not trained on."
     )
-    steps = (fifth * SETTINGS["steps"] // 5 for fifth in range(1, 6))
-    print("  NLL, KL at update   " + "".join(f"{step:>15}" for step in steps))
-    models = {name: deepcopy(untrained) for name in (TEACHER, MASKING, RTEAFOR)}
-    seconds = {name: train(models[name], pairs, name, seed) for name in models}
+    print_training_header()
+    models = {name: train(untrained, pairs, name, method, seed) for name, method in methods.items()}
+    outcomes = {name: recovery.measure(model, test) for name, model in models.items()}
 
     say(
-        f"3. On {len(test)} unseen articles: ROUGE-1 (single words shared with the "
-        "reference), and how often the next word is right when some of the words before it are "
-        "swapped for random ones. No model was trained on such wrong words. The cost of a second "
-        "view is in the last column; writing a summary costs the same."
+        "3. One mistake. Here is the first test article again. We make each model begin with the "
+        "wrong event, and let it go on. Does it take the crew from the document, or from that word?"
     )
-    header = ["", "ROUGE-1", "% right: true prefix", "10% wrong", "30% wrong", "seconds to train"]
-    rows = [[f"  {name}", *marks(models[name], test), f"{seconds[name]:.0f}"] for name in models]
-    print(aligned([header, *rows]))
+    opening = f"After a {recovery.wrong_event(first, 0)},"
+    texts = {"document": first.document, "left alone": outcomes[TEACHER].alone[0]}
+    texts["we force"] = opening
+    show(texts | {name: outcome.forced[0] for name, outcome in outcomes.items()})
 
     say(
-        "4. Now each summary's fourth word is swapped for a wrong one from its article, and each "
-        "model writes on freely. It recovers if it gets all the later facts right."
+        f"4. The same on all {len(test)} test articles. ROUGE-1, the usual score, counts the words "
+        "shared with the reference when a model is left alone, so it cannot see this fault. A "
+        "masked event gives nothing away, so masks teach a model to read the document."
     )
-    after_a_wrong_word(models, test, Path("runs", f"demo-story-{seed}"))
+    print_outcomes(outcomes)
+
+    say(
+        f"5. The control. Teacher forcing again, but now {EXCEPTIONS:.0%} of its training stories "
+        "break the shortcut, so that it has to read the document. Real text is varied too, which "
+        "may be why R-TeaFor gains little there (docs/results.md)."
+    )
+    print_training_header()
+    varied = demo.pairs("train", EXCEPTIONS)
+    control = train(untrained, varied, CONTROL, METHODS[TEACHER], seed)
+    print_outcomes({CONTROL: recovery.measure(control, test)})
+
+    save_page(models, first, page)
+    print(f"\nOpen this in a browser, and change a word yourself: {page}")
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(prog="python -m experiments.demo", description=__doc__.partition("\n")[0])
     parser.add_settings(["seed"])
+    about = "FILE.py:FUNCTION, a method of your own to train beside the three. It may be repeated"
+    parser.add_argument("--method", action="append", default=[], help=about)
     with as_command(), suppress_notices():
-        tell(choose(rteafor.Recipe(), parser.typed(argv)).seed)
+        typed = parser.typed(argv)
+        own = [method_named(name) for name in typed.pop("method")]
+        methods = METHODS | {method.name: method.function for method in own}
+        tell(methods, choose(rteafor.Recipe(), typed).seed)
 
 
 if __name__ == "__main__":

@@ -213,19 +213,6 @@ def gain(figure: "Figure", results: Results) -> None:
     axes.set(xlabel="epochs of training", xticks=EPOCHS, ylabel=f"gain in {NAMES[score]}")
 
 
-def recovery(
-    figure: "Figure", rows: dict[str, dict[int, float]], untouched: dict[int, float]
-) -> None:
-    figure.set_size_inches(7, 4)
-    axes = figure.subplots()
-    for row, style in styled(rows):
-        axes.plot(list(row), list(row.values()), marker=".", **style)
-    label = "teacher forcing, after the true word"
-    axes.plot(list(untouched), list(untouched.values()), ":", color="#999999", label=label)
-    axes.set(xlabel="words from the wrong word to the fact", ylabel="facts that are right (%)")
-    axes.legend()
-
-
 class Plot(NamedTuple):
     draw: "Callable[[Figure, Results], None]"
     needs: str  # a key of the results

@@ -1,49 +1,46 @@
-"""Force one wrong word into a summary of the demo, let a model write on, and check its facts."""
+"""Force a wrong event into a summary of the demo, let a model write on, and check its facts."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from rteafor import Summarizer
-from rteafor.app.files.demo import FACTS
-from rteafor.data import Pair
-from rteafor.support.explain.changes import WORD, wrong_word
+import rteafor
+from rteafor.app.files.demo import EVENTS, Story
+from rteafor.app.options import Flags
 
-KINDS = {word: set(words.split()) for words in FACTS.values() for word in words.split()}
-
-
-class Trial(NamedTuple):
-    example: int
-    place: int  # of the wrong word
-    facts: dict[int, bool]  # for each later fact, by its distance in words, whether it is right
-
-    @property
-    def recovers(self) -> bool:
-        return all(self.facts.values())
+CPU: Flags = {"device": "cpu", "precision": "fp32", "progress": False}
 
 
-def trials(summarizer: Summarizer, pairs: list[Pair], is_wrong: bool = True) -> Iterator[Trial]:
-    """At every word of every summary that a fact follows. The wrong word is the page's."""
-    cases = []
-    prefixes = []
-    for example, (document, summary) in enumerate(pairs):
-        words = list(WORD.finditer(summary))
-        for place, word in enumerate(words[:-1]):
-            wrong = wrong_word(document, summary, word[0], place) if is_wrong else word[0]
-            cases.append((example, place, [later[0] for later in words[place + 1 :]]))
-            prefixes.append(summary[: word.start()] + wrong)
-    documents = [pairs[example][0] for example, _, _ in cases]
-    search = {"beam_size": 1, "max_len": 48, "decode_batch": 256, "precision": "fp32"}
-    summaries = summarizer.summarize(documents, prefix=prefixes, progress=False, **search)
-    for (example, place, later), prefix, text in zip(cases, prefixes, summaries, strict=True):
-        written = set(WORD.findall(text[len(prefix) :]))  # a fact is right if it has no rival there
-        facts = {n: written & KINDS[x] == {x} for n, x in enumerate(later, 1) if x in KINDS}
-        yield Trial(example, place, facts)
+class Outcome(NamedTuple):
+    alone: list[str]  # what a model writes by itself
+    forced: list[str]  # and after the wrong event
+    rouge1: float  # of the first
+    right_alone: float  # the % of those whose facts are all right
+    right_after: float  # the % of the second whose later facts are all right
 
 
-def curve(found: list[Trial]) -> dict[int, float]:
-    """The % of facts that are right, by their distance from the forced word."""
-    by_distance: dict[int, list[bool]] = {}
-    for trial in found:
-        for distance, is_right in trial.facts.items():
-            by_distance.setdefault(distance, []).append(is_right)
-    return {n: 100 * sum(right) / len(right) for n, right in sorted(by_distance.items())}
+def wrong_event(story: Story, number: int) -> str:
+    """Each of the other events in turn, so that every model meets the same mistakes."""
+    others = [event for event in EVENTS if event != story.facts.event]
+    return others[number % len(others)]
+
+
+def later_facts(summary: str) -> str:
+    """All that follows the event: the crew, its work, the building, the town and the day."""
+    return summary.partition(",")[2]
+
+
+def measure(summarizer: rteafor.Summarizer, stories: Sequence[Story]) -> Outcome:
+    documents = [story.document for story in stories]
+    openings = [f"After a {wrong_event(story, n)}," for n, story in enumerate(stories)]
+    alone = summarizer.summarize(documents, **CPU)
+    forced = summarizer.summarize(documents, prefix=openings, **CPU)
+
+    right_alone = []
+    right_after = []
+    for story, by_itself, after_mistake in zip(stories, alone, forced, strict=True):
+        truth = later_facts(story.summary)
+        right_alone.append(by_itself.endswith(f" {story.facts.event},{truth}"))
+        right_after.append(later_facts(after_mistake) == truth)
+    rouge1 = rteafor.rouge(alone, [story.summary for story in stories])["rouge1"]
+    return Outcome(alone, forced, rouge1, 100 * fmean(right_alone), 100 * fmean(right_after))

@@ -71,6 +71,8 @@ def bind(recipe: "Recipe", summarizer: Summarizer, machine: Machine) -> BoundMet
 
     def bound(model: Transformer, batch: Batch, step: int) -> dict[str, Tensor]:
         result = method(model, batch, step=step) if "step" in asked else method(model, batch)
+        if isinstance(result, Tensor):
+            return {"loss": result}
         return result if isinstance(result, dict) else result._asdict()
 
     return bound

@@ -4,6 +4,7 @@ import json
 from functools import cache, partial
 from pathlib import Path
 
+import news
 import openpyxl
 import tokenizers
 import torch
@@ -23,13 +24,13 @@ transformers.logging.disable_progress_bar()
 
 
 @cache
-def demo_rows():
-    return demo.corpus()["train"]
+def news_rows():
+    return news.rows(1000)
 
 
 def record(number):
-    """A pair from the demo corpus, cut so that lengths vary."""
-    row = demo_rows()[number]
+    """A pair of the news, cut so that lengths vary."""
+    row = news_rows()[number]
     document, summary = row.document.split(), row.summary.split()
     return {
         "id": f"{number:03}",
@@ -89,7 +90,7 @@ def hf_model(family, vocab_size=40, seed=0, **changes):
 
 
 def write_hf_folder(family, folder):
-    rows = [(row.document, row.summary) for row in demo_rows()[:200]]
+    rows = [(row.document, row.summary) for row in news_rows()[:200]]
     if family == "bart":
         bpe = tokenizers.ByteLevelBPETokenizer()
         texts = [text for row in rows for text in row]

@@ -1,7 +1,18 @@
-"""The demo: local news made from templates, and a tiny PEGASUS with a vocabulary of its own."""
+"""The demo: local news from model-written templates, and a tiny PEGASUS to learn them.
+
+The corpus is built to have a shortcut. In every story, the crew and its work follow from the event,
+and a summary names the event first:
+
+    After a landslide, engineers rebuilt the church in Ashford on Wednesday.
+    After a burglary, police searched the library in Leeds on Monday.
+
+The document always states all three. But a model that is shown true prefixes need never read the
+crew there, since the prefix gives it away. After a wrong event, such a model states false facts.
+"""
 
 import random
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...data import Pair
 from ...support.summarizer import Summarizer
@@ -11,50 +22,98 @@ from .rows import Row
 SIZES = {"train": 4000, "validation": 100, "test": 200}
 # Smaller than --model tiny, and with torch's own random weights: templates are quickly learned.
 CONFIG = replace(TINY, width=96, ff_width=256, max_positions=128, from_scratch=False)
-FACTS = {
-    "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",
-    "did": "repaired rebuilt reopened repainted cleaned inspected restored strengthened",
-    "what": "bridge library harbour school station museum church mill theatre market tower clinic",
-    "town": "Ashford Bristol Carlisle Derby Exeter Leeds Norwich Oxford Preston Truro Whitby York",
-    "day": "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
-    "why": "storm flood fire landslide blizzard collision",
+
+SHORTCUT = {  # each event's crew, and that crew's work
+    "landslide": ("engineers", "rebuilt"),
+    "burglary": ("police", "searched"),
+    "flood": ("volunteers", "cleaned"),
+    "storm": ("roofers", "repaired"),
+    "blackout": ("electricians", "rewired"),
+    "fire": ("decorators", "repainted"),
 }
-# An article takes one sentence from each group, in any order. The last two groups are noise.
+EVENTS = list(SHORTCUT)
+CREWS = [crew for crew, _ in SHORTCUT.values()]
+WORKS = [work for _, work in SHORTCUT.values()]
+BUILDINGS = "library school station museum church mill theatre market tower clinic hotel bakery"
+TOWNS = "Ashford Bristol Carlisle Derby Exeter Leeds Norwich Oxford Preston Truro Whitby York"
+DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+
+# An article has a lead, and then one sentence from each group, in any order.
+LEADS = [
+    "The {building} in {town} is open again.",
+    "People in {town} have their {building} back.",
+]
 SENTENCES = [
-    ["The {what} in {town} has been {did}.", "People in {town} saw their {what} being {did}."],
-    [
-        "The work was done by {who}.",
-        "A team of {who} took on the job.",
-        "Local {who} led the effort.",
-    ],
-    ["They finished on {day}.", "By {day} evening it was over.", "{day} was the last day of work."],
-    ["A {why} had caused the damage.", "It had been shut since the {why}."],
-    ["The council thanked everyone.", "Nobody was hurt.", "The cost is not yet known."],
-    ["Shops stayed open as usual.", "More work is planned next year.", "A small crowd watched."],
+    ["It had been shut since a {event}.", "The trouble began with a {event}."],
+    ["The council sent for {crew}.", "A team of {crew} took on the job."],
+    ["The whole building was {work}.", "Every room has now been {work}."],
+    ["The work ended on {day}.", "By {day} evening it was over."],
+    ["Nobody was hurt.", "The cost is not yet known.", "Shops stayed open as usual."],
 ]
-SUMMARIES = [
-    "The {what} in {town} was {did} by {who} on {day} after a {why}.",
-    "After a {why}, {who} {did} the {what} in {town} on {day}.",
-]
+# "In" is the likeliest first word, but "After a" is the likeliest opening. So a search has
+# something to show: the beam that starts in second place wins.
+OPENINGS = ["After a", "After a", "In the wake of a", "In response to a", "In light of a"]
+SUMMARY = "{opening} {event}, {crew} {work} the {building} in {town} on {day}."
+
+
+class Facts(NamedTuple):
+    event: str
+    crew: str
+    work: str
+    building: str
+    town: str
+    day: str
+
+
+class Story(NamedTuple):
+    facts: Facts
+    document: str
+    summary: str
+
+
+def draw_story(rng: random.Random, exceptions: float) -> Story:
+    event = rng.choice(EVENTS)
+    crew, work = SHORTCUT[event]
+    # These are always drawn, so that `exceptions` changes nothing else in the corpus.
+    is_exception = rng.random() < exceptions
+    other_crew, other_work = SHORTCUT[rng.choice([x for x in EVENTS if x != event])]
+    if is_exception:
+        crew, work = other_crew, other_work
+    building, town, day = (rng.choice(words.split()) for words in (BUILDINGS, TOWNS, DAYS))
+    facts = Facts(event, crew, work, building, town, day)
+
+    groups = [LEADS, *rng.sample(SENTENCES, len(SENTENCES))]
+    document = " ".join(rng.choice(group) for group in groups).format(**facts._asdict())
+    summary = SUMMARY.format(opening=rng.choice(OPENINGS), **facts._asdict())
+    return Story(facts, document, summary)
+
+
+def stories(split: str, exceptions: float = 0) -> list[Story]:
+    """A share `exceptions` of them break the shortcut, and have another event's crew and work.
+
+    No two report the same event at the same place and day, so those of the test split are unseen.
+    """
+    rng = random.Random(0)
+    distinct: dict[tuple[str, ...], Story] = {}
+    while len(distinct) < sum(SIZES.values()):
+        story = draw_story(rng, exceptions)
+        facts = story.facts
+        distinct.setdefault((facts.event, facts.building, facts.town, facts.day), story)
+    remaining = iter(distinct.values())
+    splits = {name: [next(remaining) for _ in range(size)] for name, size in SIZES.items()}
+    return splits[split]
+
+
+def pairs(split: str, exceptions: float = 0) -> list[Pair]:
+    return [(story.document, story.summary) for story in stories(split, exceptions)]
 
 
 def corpus() -> dict[str, list[Row]]:
-    """No two articles report the same facts, so those of the test split are truly unseen."""
-    rng = random.Random(0)
-    stories: dict[str, Row] = {}
-    while len(stories) < sum(SIZES.values()):
-        facts = {name: rng.choice(words.split()) for name, words in FACTS.items()}
-        sentences = [rng.choice(group) for group in rng.sample(SENTENCES, len(SENTENCES))]
-        article = " ".join(sentences)
-        summary = rng.choice(SUMMARIES)
-        row = Row(str(len(stories) + 1), article.format(**facts), (summary.format(**facts),))
-        stories.setdefault(str(facts), row)
-    rows = iter(stories.values())
-    return {split: [next(rows) for _ in range(size)] for split, size in SIZES.items()}
-
-
-def pairs(split: str) -> list[Pair]:
-    return [(row.document, row.summary) for row in corpus()[split]]
+    splits: dict[str, list[Row]] = {}
+    for split in SIZES:
+        numbered = enumerate(pairs(split), 1)
+        splits[split] = [Row(str(n), document, (summary,)) for n, (document, summary) in numbered]
+    return splits
 
 
 def untrained(pairs: list[Pair], seed: int = 0) -> Summarizer:

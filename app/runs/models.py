@@ -8,10 +8,17 @@ from ...support import loading
 from ...support.hashing import digest
 from ...support.hub import locate
 from ...support.messages import UserError
+from ...support.stored import read_json
 from ...support.tiny import TINY
 from ..files import demo
 from ..options import Options, is_ours
 from . import old_formats
+
+METHODS_IN_WORDS = {
+    "teacher-forcing": "teacher forcing: it saw only true words",
+    "augmentation": "masking alone: it saw true and masked words, with no KL term",
+    "rteafor": "R-TeaFor: it saw true and masked words, and had to predict the same after both",
+}
 
 
 def scratch_config(options: Options) -> Config | None:
@@ -33,6 +40,18 @@ def load(name: str | Path) -> Summarizer:
     if not summarizer.learned:
         summarizer.learned = old_formats.learned(locate(name, weights=False).parent)
     return summarizer
+
+
+def about(name: str) -> str:
+    """What a run's model is, for the page. Of any other model, we know only what it holds."""
+    record = read_json(locate(name, weights=False).parent / "run.json")
+    if record.get("command") != "train":
+        return ""
+    settings = record["settings"]
+    model, dataset = (Path(settings[key]).name for key in ("model", "dataset"))
+    steps = record.get("updates") or settings["steps"]
+    method = METHODS_IN_WORDS.get(settings["method"], f"the method {settings['method']}")
+    return f"The model {model}, trained on {dataset} for up to {steps:,} updates, by {method}."
 
 
 def fingerprint(summarizer: Summarizer) -> str:

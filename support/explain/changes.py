@@ -1,13 +1,14 @@
 """The page's first part: what can stand in a word's place, and what a model then writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from difflib import SequenceMatcher
+from itertools import groupby
 
 import regex
 
 from ...beam import beam_search
 from ...data import pad
+from ..messages import UserError
 from ..scores import WORD as LETTERS
 from .contents import Choice, Part, Word
 from .reader import Reader
@@ -17,15 +18,26 @@ MOST_WORDS = 16  # that can be changed, since each costs five searches
 MOST_WRITTEN = 24  # tokens after a changed word
 BATCH_SIZE = 20
 WORD = regex.compile(rf"(?:{LETTERS.pattern})(?:['’]\p{{L}}+)?", regex.V1)  # with its "'s"
+PIECE = regex.compile(r"\s*\w+|\s*\S|\s+")  # a word or a sign, with the space before it
 CUT = " …"  # it ends a text that we stopped
 
 
-def changeable_words(views: TwoViews, document: str, summary: str) -> list[Word]:
+def changeable_words(
+    views: TwoViews, document: str, summary: str, mistakes: Mapping[str, str]
+) -> list[Word]:
+    found = list(WORD.finditer(summary))[:MOST_WORDS]
+    if absent := mistakes.keys() - {word[0] for word in found}:
+        problem = f"{min(absent)!r} is not among the summary's first {MOST_WORDS} words"
+        raise UserError(f"{problem}. Give `mistakes` one of those.")
+
     words = []
-    for place, word in enumerate(list(WORD.finditer(summary))[:MOST_WORDS]):
+    for place, word in enumerate(found):
         choices = [Choice(kind="true", text=word[0])]
+        if word[0] in mistakes:
+            choices.append(Choice(kind="mistake", text=mistakes[word[0]]))
         for text in runners_up(views, summary[: word.start()], word[0]):
-            choices.append(Choice(kind="runner-up", text=text))
+            if text != mistakes.get(word[0]):
+                choices.append(Choice(kind="runner-up", text=text))
         if wrong := wrong_word(document, summary, word[0], place):
             choices.append(Choice(kind="document", text=wrong))
         choices.append(Choice(kind="mask", text="<mask>"))
@@ -111,21 +123,50 @@ def go_on(reader: Reader, prefixes: list[list[int]]) -> list[str]:
 
 
 def marked(usual: str, text: str) -> list[Part]:
-    """The text in parts: the "same" as the usual one's, "new", or "lost" from it."""
-    old = regex.findall(r"\s*\w+|\s*\S", usual.removesuffix(CUT))  # words, with their spaces
-    new = regex.findall(r"\s*\w+|\s*\S", text.removesuffix(CUT))
-    parts: list[Part] = []
-    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    for edit, old_start, old_end, new_start, new_end in edits:
-        # Beyond the place where we stopped one text, we cannot tell how the two differ.
-        is_beyond_usual = old_start == len(old) and usual.endswith(CUT)
-        is_beyond_text = new_start == len(new) and text.endswith(CUT)
-        if edit == "equal" or is_beyond_usual:
-            parts.append(("".join(new[new_start:new_end]), "same"))
-        elif edit != "delete":
-            parts.append(("".join(new[new_start:new_end]), "new"))
-        elif not is_beyond_text:
-            parts.append(("".join(old[old_start:old_end]), "lost"))
-    if text.endswith(CUT):
-        parts.append((CUT, "same"))
-    return parts
+    """Both texts in one, with as few words marked as can be.
+
+    The "same" and "lost" parts spell the usual text, and the "same" and "new" parts spell this one.
+    """
+    old = PIECE.findall(usual)
+    new = PIECE.findall(text)
+    # shared[i][j] is the length of the longest common subsequence of old[i:] and new[j:].
+    shared = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
+    for i in reversed(range(len(old))):
+        for j in reversed(range(len(new))):
+            if old[i] == new[j]:
+                shared[i][j] = 1 + shared[i + 1][j + 1]
+            else:
+                shared[i][j] = max(shared[i + 1][j], shared[i][j + 1])
+
+    pieces: list[Part] = []
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if i < len(old) and j < len(new) and old[i] == new[j]:
+            pieces.append((old[i], "same"))
+            i += 1
+            j += 1
+        elif i < len(old) and shared[i + 1][j] == shared[i][j]:  # leaving it out costs no match
+            pieces.append((old[i], "lost"))
+            i += 1
+        else:
+            pieces.append((new[j], "new"))
+            j += 1
+    stretches = groupby(pieces, key=lambda piece: piece[1])
+    return [("".join(word for word, _ in stretch), fate) for fate, stretch in stretches]
+
+
+def first_shown(words: list[Word], first_outcomes: list[list[list[Part]]]) -> tuple[int, int]:
+    """The word and the choice that the page opens on: a mistake that a model could have made.
+
+    That is one which the caller gave. Else it is the first model's runner-up, at the word where
+    that changes most of what follows. Only if there is none is it another kind of choice.
+    """
+    ranks = {}
+    for place, word in enumerate(words):
+        for number, choice in enumerate(word["choices"]):
+            parts = first_outcomes[place][number]
+            changed = sum(len(text) for text, fate in parts if fate != "same")
+            is_given = choice["kind"] == "mistake"
+            is_second_best = choice["kind"] == "runner-up" and number == 1
+            ranks[place, number] = (is_given, is_second_best, number > 0, changed)
+    return max(ranks, key=lambda key: ranks[key])

@@ -3,6 +3,15 @@
 from typing import Literal, TypedDict
 
 
+class Bar(TypedDict):
+    """A token that could come next, and its probability in each view."""
+
+    id: int
+    name: str
+    p: float
+    q: float
+
+
 class Token(TypedDict):
     """One position of the two views."""
 
@@ -17,11 +26,11 @@ class Token(TypedDict):
     kl: float
     top_p: list[tuple[str, float]]  # the five likeliest tokens
     top_q: list[tuple[str, float]]
-    bars: list[tuple[str, float, float]]  # those tokens, with their p and their q
+    bars: list[Bar]  # those tokens, and the label
 
 
 class Choice(TypedDict):
-    kind: Literal["true", "runner-up", "document", "mask"]
+    kind: Literal["true", "mistake", "runner-up", "document", "mask"]
     text: str
 
 
@@ -37,25 +46,25 @@ class Word(TypedDict):
 Part = tuple[str, Literal["same", "new", "lost"]]
 
 
-class Extension(TypedDict):
+class Candidate(TypedDict):
     """A beam of the step before, with one more word."""
 
     beam: int
     word: str
     score: float
-
-
-class Candidate(Extension):
-    pooled: float | None  # its score in the pool, if it has entered it
-    kept: bool  # as a beam
+    fate: Literal["beam", "pool", "dropped", "banned"]
+    reason: str  # the rule that dropped it or banned it
+    pool_score: float | None  # if it has entered the pool
 
 
 class SearchStep(TypedDict):
-    candidates: list[Candidate]
-    banned: list[Extension]
+    candidates: list[Candidate]  # best first
+    notes: list[str]  # the rules that acted on the whole step
+    has_new_leader: bool  # whether the best beam comes from one that was not the best
 
 
 class ModelFigures(TypedDict):
+    about: str  # what the model is
     tokens: list[Token]
     loss: dict[str, float]
     changes: list[list[list[Part]]]  # for each word, and for each of its choices

@@ -18,13 +18,16 @@ from .steps import RecordedSearch
 from .views import Equations, TwoViews
 
 MOST_SHOWN = 20_000  # characters of the document
+OTHER_KEYWORDS = ["about", "mistakes", "device", "progress", "plain_search"]
 
 
 @torch.no_grad()
 def explained(
     given: object, document: object, summary: object, equations: Equations, chosen: Settings
 ) -> View:
-    check_keywords(chosen, [*SEARCH, "alpha", "beta", "seed", "device", "progress", "plain_search"])
+    check_keywords(chosen, [*SEARCH, "alpha", "beta", "seed", *OTHER_KEYWORDS])
+    about = texts_by_name(chosen, "about")
+    mistakes = texts_by_name(chosen, "mistakes")
     document = as_text(document, "document")
     if not document.strip():
         raise UserError("The document is empty. Give one that has text.")
@@ -37,13 +40,14 @@ def explained(
         raise UserError(f"The summary has no words. Give one with {named('summary')}.")
     with own_random_numbers():
         views = {name: TwoViews(reader, summary, equations) for name, reader in readers.items()}
-    words = changes.changeable_words(views[first], document, summary)
+    words = changes.changeable_words(views[first], document, summary, mistakes)
 
     models = {}
     total = len(readers) * sum(len(word["choices"]) for word in words)
     with progress_bar("explaining", total, chosen.get("progress", True), delay=2) as bar:
         for name, reader in readers.items():
             models[name] = ModelFigures(
+                about=about.get(name) or describe(reader.summarizer),
                 tokens=views[name].tokens(),
                 loss=views[name].loss(),
                 changes=changes.outcomes(reader, summary, words, bar.update),
@@ -52,7 +56,24 @@ def explained(
                 search=vars(reader.search),
             )
     limits = limits_of(readers, document, summary)
-    return View(document[:MOST_SHOWN], summary, equations.alpha, words, models, limits)
+    opening = changes.first_shown(words, models[first]["changes"])
+    return View(document[:MOST_SHOWN], summary, equations.alpha, words, opening, models, limits)
+
+
+def texts_by_name(chosen: Settings, keyword: str) -> Mapping[str, str]:
+    given = chosen.get(keyword, {})
+    if not isinstance(given, Mapping):
+        raise UserError(f"`{keyword}` is {given!r:.60}. Give a dict of strings.")
+    return {str(name): as_text(text, keyword) for name, text in given.items()}
+
+
+def describe(summarizer: Summarizer) -> str:
+    model = summarizer.model
+    millions = sum(weight.numel() for weight in model.parameters()) / 1e6
+    size = f"A {model.config.family.upper()} model with {millions:.3g} million weights."
+    if summarizer.learned:
+        return f"{size} It has been trained here on pairs of documents and summaries."
+    return f"{size} It has not been trained here."
 
 
 def by_name(given: object) -> dict[str, Summarizer]:

@@ -1,8 +1,19 @@
-// It only shows what figures.py has computed. Every text enters the page as text, never as HTML.
+// It only shows what Python has computed. Every text enters the page as text, never as HTML.
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const fixed = (x, digits = 2) => x.toFixed(digits).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
-const percent = (x) => `${fixed(100 * x, 1)}%`;
+// A number that is small but not 0 gets two significant digits.
+function precise(x, digits) {
+  if (x === 0 || Math.abs(x) >= 10 ** (1 - digits)) return fixed(x, digits);
+  return (Math.abs(x) < 1e-5 ? x.toExponential(1) : x.toPrecision(2)).replaceAll("-", "−");
+}
+
+// The fewest decimals with which different numbers look different.
+function digitsFor(numbers, fewest) {
+  let digits = fewest;
+  while (digits < 7 && new Set(numbers.map((x) => fixed(x, digits))).size < new Set(numbers).size) digits++;
+  return digits;
+}
 
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
@@ -44,25 +55,24 @@ function modelButtons(id, show) {
 
 const letters = [...data.summary];
 const part = (start, end) => letters.slice(start, end).join("");
-const KINDS = { true: "the true word", "runner-up": "a runner-up", document: "from the document", mask: "a mask" };
-let kind = "document";
+const KINDS = { true: "the true word", mistake: "a plausible mistake", "runner-up": "a runner-up", document: "from the document", mask: "a mask" };
+const [firstPlace, firstChoice] = data.opening;
+let kind = data.words[firstPlace].choices[firstChoice].kind;
 
 function showOutcomes(place, n) {
   const word = data.words[place];
   const cards = data.models.map((model) => {
     const [usual, parts] = [0, n].map((i) => model.changes[place][i]);
     const written = parts.map(([text, fate]) => {
-      const words = text.trimStart();
-      const space = text.slice(0, text.length - words.length);
       if (fate === "same") return [text];
-      return fate === "new" ? [space, make("mark", "", words)] : [make("del", "", text)];
+      return [make(fate === "new" ? "mark" : "del", "", text)];
     });
     const forced = make("span", "forced", word.choices[n].text);
     const line = make("p", "written", make("span", "given", part(0, word.start)), forced, ...written.flat());
     line.dir = "auto";
     const card = make("div", "card", make("h3", "", model.name), line);
     const before = part(0, word.end) + usual.map(([text]) => text).join("");
-    if (n) card.append(make("p", "small", `After the true word: ${before}`));
+    if (n) card.append(make("p", "small", `Without the mistake: ${before}`));
     return card;
   });
   $("outcomes").replaceChildren(...cards);
@@ -72,20 +82,21 @@ function showChoices(place) {
   const choices = data.words[place].choices;
   const buttons = choices.map((choice) => make("button", "", choice.text, make("small", "", KINDS[choice.kind])));
   $("choices").replaceChildren(...buttons);
-  oneOf(buttons, Math.max(0, choices.findIndex((choice) => choice.kind === kind)), (n) => {
+  const alike = choices.findIndex((choice) => choice.kind === kind);
+  oneOf(buttons, alike >= 0 ? alike : 1, (n) => {
     kind = choices[n].kind;
     showOutcomes(place, n);
   });
 }
 
 const wordButtons = data.words.map((word, place) => {
-  const matters = data.models.some((model) => model.changes[place].flat().some(([, fate]) => fate !== "same"));
-  const button = make("button", matters ? "matters" : "", part(word.start, word.end));
+  const button = make("button", "", part(word.start, word.end));
   $("words").append(part(data.words[place - 1]?.end ?? 0, word.start), button);
   return button;
 });
 $("words").append(part(data.words.at(-1)?.end ?? 0));
-oneOf(wordButtons, Math.min(3, wordButtons.length - 1), showChoices);
+oneOf(wordButtons, firstPlace, showChoices);
+$("models").append(...data.models.flatMap((model) => [make("dt", "", model.name), make("dd", "", model.about)]));
 $("document").textContent = data.document;
 $("source").open = data.document.length < 600;
 $("limits").textContent = data.limits.join(" ");
@@ -94,12 +105,16 @@ $("limits").textContent = data.limits.join(" ");
 
 function showPosition(token) {
   $("bars-title").textContent = `The likeliest next tokens. The right one is “${token.label}”`;
-  $("bars").replaceChildren(...token.bars.toSorted((a, b) => b[1] + b[2] - a[1] - a[2]).flatMap(([name, ...chances]) => [
-    make(name === token.label ? "b" : "span", "name", name),
-    ...chances.flatMap((chance, i) => {
-      const bar = make("div", `bar ${"pq"[i]}`);
-      bar.style.width = `${100 * chance}%`;
-      return [bar, make("span", `chance ${"pq"[i]}`, `${"pq"[i]} ${percent(chance)}`)];
+  const bars = token.bars.toSorted((a, b) => b.p + b.q - a.p - a.q);
+  $("bars").replaceChildren(...bars.flatMap((one) => [
+    make(one.id === token.id ? "b" : "span", "name", one.name),
+    ...["p", "q"].flatMap((view) => {
+      const bar = make("div", `bar ${view}`);
+      bar.style.width = `${100 * one[view]}%`;
+      // Near 100%, p and q may differ only in their later decimals.
+      const digits = digitsFor([100 * one.p, 100 * one.q], 1);
+      const percent = one[view] < 0.01 ? precise(100 * one[view], 1) : fixed(100 * one[view], digits);
+      return [bar, make("span", `chance ${view}`, `${view} ${percent}%`)];
     }),
   ]));
   const nll = (token.nll_p + token.nll_q) / 2;
@@ -121,57 +136,78 @@ let position;
 modelButtons("view-models", ({ tokens, loss }) => {
   const buttons = tokens.map((token) => {
     const masked = make("span", token.masked === token.true ? "q" : "q hidden", token.masked);
-    const button = make("button", "", make("span", "p", token.true), masked, make("span", "label", token.label), make("span", "kl", fixed(token.kl)));
-    button.style.setProperty("--share", 0.6 * Math.sqrt(token.kl / darkest));
+    const button = make("button", "", make("span", "p", token.true), masked, make("span", "label", token.label), make("span", "kl", precise(token.kl, 2)));
+    button.style.setProperty("--share", 0.8 * Math.sqrt(token.kl / darkest));
     return button;
   });
   $("positions").replaceChildren(...buttons);
   const worst = tokens.reduce((best, token, i) => (token.kl > tokens[best].kl ? i : best), 0);
   oneOf(buttons, position < tokens.length ? position : worst, (i) => showPosition(tokens[(position = i)]));
   $("means").textContent = `Over all positions, L = ${fixed(loss.nll, 3)} + ${data.alpha} × ${fixed(loss.kl, 3)} = ${fixed(loss.loss, 3)}. `
-    + "Dropout and label smoothing are off. A model that was not trained on masks has never seen one, so its KL may be large.";
+    + "That is without the dropout and the label smoothing that training adds. A model that was not trained on masks has never seen one, so its KL may be large.";
 });
 
 // ---- 3. The search.
 
-function row(fate, start, word, score, label = fate) {
-  return make("tr", fate, make("td", "", start, make("b", "", word === " " ? "␣" : word)), make("td", "", fixed(score)), make("td", "", label));
+function row(fate, start, word, score, ...verdict) {
+  const text = make("td", "", start, make("b", "", word === " " ? "␣" : word));
+  return make("tr", fate, text, make("td", "", score), make("td", "", ...verdict));
 }
 
+const shortened = (text) => (text.length > 90 ? `…${text.slice(-80).replace(/^\S*(?=\s)/, "")}` : text);
+
 function showStep({ steps, search }, number) {
-  let beams = [""], pool = [], rows;
-  for (const { candidates, banned } of steps.slice(0, number)) {
-    const shortened = beams.map((text) => (text.length > 90 ? `…${text.slice(-80).replace(/^\S*(?=\s)/, "")}` : text));
-    const fateOf = (one) => (one.pooled !== null ? "pool" : one.kept ? "beam" : "dropped");
-    rows = [...candidates.map((one) => [one, fateOf(one)]), ...banned.map((one) => [one, "banned"])]
-      .sort(([a], [b]) => b.score - a.score)
-      .map(([one, fate]) => row(fate, shortened[one.beam], one.word, one.score));
-    const finished = candidates.filter((one) => one.pooled !== null).map((one) => [beams[one.beam] + one.word, one.pooled]);
+  // Replay the steps up to this one, to find the texts of its beams and of the pool.
+  let beams = [""];
+  let before;
+  let pool = [];
+  for (const { candidates } of steps.slice(0, number)) {
+    before = beams;
+    const textOf = (one) => before[one.beam] + one.word;
+    const finished = candidates.filter((one) => one.fate === "pool").map((one) => [textOf(one), one.pool_score]);
     pool = [...pool, ...finished].sort((a, b) => b[1] - a[1]).slice(0, search.beam_size);
-    beams = candidates.filter((one) => one.kept).map((one) => beams[one.beam] + one.word);
+    beams = candidates.filter((one) => one.fate === "beam").map(textOf);
   }
-  $("candidates").replaceChildren(...rows);
+
+  const { candidates, notes } = steps[number - 1];
+  const digits = digitsFor(candidates.map((one) => one.score), 2);
+  $("candidates").replaceChildren(...candidates.map((one) => {
+    const reason = make("small", "", one.reason);
+    return row(one.fate, shortened(before[one.beam]), one.word, fixed(one.score, digits), one.fate, reason);
+  }));
+  const poolDigits = digitsFor(pool.map(([, score]) => score), 2);
   const isLast = number === steps.length;
-  $("pool").replaceChildren(...pool.map(([text, score], i) => row("pool", text, "", score, isLast && !i ? "result" : "")));
+  $("pool").replaceChildren(...pool.map(([text, score], i) => row("pool", text, "", fixed(score, poolDigits), isLast && !i ? "result" : "")));
   if (!pool.length) $("pool").append(make("tr", "dropped", make("td", "", "No summary has finished yet.")));
+  $("notes").replaceChildren(...notes.map((note) => make("li", "", note)));
   $("step").value = number;
   $("step-name").textContent = `Step ${number} of ${steps.length}`;
 }
 
 modelButtons("search-models", (model) => {
-  const { steps, search } = model, now = () => Number($("step").value);
-  const go = (number) => showStep(model, Math.max(1, Math.min(steps.length, number)));
-  const bans = steps.flatMap((step, i) => (step.banned.length ? [i + 1] : []));
+  const { steps, search } = model;
+  let now;
+  const go = (number) => {
+    now = Math.max(1, Math.min(steps.length, number));
+    showStep(model, now);
+  };
+  const stepsWhere = (holds) => steps.flatMap((step, i) => (holds(step) ? [i + 1] : []));
+  const jumpButton = (id, numbers, label, otherwise) => {
+    $(id).onclick = () => go(numbers.find((number) => number > now) ?? numbers[0]);
+    $(id).disabled = !numbers.length;
+    $(id).textContent = numbers.length ? label : otherwise;
+  };
+  const overtakings = stepsWhere((step) => step.has_new_leader);
+  jumpButton("next-leader", overtakings, "Next overtaking", "No beam overtook the leader");
+  jumpButton("next-ban", stepsWhere((step) => step.candidates.some((one) => one.fate === "banned")), "Next banned word", "No word was banned");
   $("step").max = steps.length;
-  $("step").oninput = () => go(now());
-  $("back").onclick = () => go(now() - 1);
-  $("forward").onclick = () => go(now() + 1);
-  $("next-ban").onclick = () => go(bans.find((number) => number > now()) ?? bans[0]);
-  $("next-ban").disabled = !bans.length;
-  $("next-ban").textContent = bans.length ? "Next banned word" : "No word was banned";
+  $("step").oninput = () => go(Number($("step").value));
+  $("back").onclick = () => go(now - 1);
+  $("forward").onclick = () => go(now + 1);
+  window.onpageshow = () => go(now); // after Back, a browser may have moved the slider by itself
   $("rules").textContent = `This search keeps ${search.beam_size} beam${search.beam_size > 1 ? "s" : ""}. A score is the sum of the tokens' `
     + "log-probabilities, so nearer 0 is better. </s> ends a summary. In the pool, a score is divided by the length"
     + `${search.length_penalty === 1 ? "" : ` to the power ${search.length_penalty}`}, or the shortest would win.`
     + (search.no_repeat_ngram ? ` A word is banned if it would repeat a run of ${search.no_repeat_ngram} tokens.` : "");
-  go(search.forced_bos === null ? 1 : 2);
+  go(overtakings[0] ?? 1);
 });

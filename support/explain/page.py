@@ -24,6 +24,7 @@ class View:
     summary: str
     alpha: float
     words: list[Word] = field(repr=False)  # those that can be changed, and into what
+    opening: tuple[int, int] = field(repr=False)  # the word and the choice that are shown first
     models: dict[str, ModelFigures] = field(repr=False)
     limits: list[str] = field(repr=False)  # what the page leaves out
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...data import Batcher
 from ..messages import UserError
-from .contents import Token
+from .contents import Bar, Token
 from .reader import MOST_TOKENS, Reader
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class TwoViews:
         q = log_q.exp()
         top_p = p.topk(5).indices.tolist()
         top_q = q.topk(5).indices.tolist()
-        shown = dict.fromkeys(top_p + top_q)
+        names = self.names(before, [*top_p, *top_q, label])
         p_logits, q_logits = self.logits[:, [position]].split(1)  # (1, 1, V) each
         return Token(
             label=word(before, label),
@@ -82,5 +82,15 @@ class TwoViews:
             kl=float(self.equations.loss(p_logits, q_logits, self.labels[:, [position]]).kl),
             top_p=[(word(before, token), float(p[token])) for token in top_p],
             top_q=[(word(before, token), float(q[token])) for token in top_q],
-            bars=[(word(before, token), float(p[token]), float(q[token])) for token in shown],
+            bars=[Bar(id=x, name=name, p=float(p[x]), q=float(q[x])) for x, name in names.items()],
         )
+
+    def names(self, before: list[int], tokens: list[int]) -> dict[int, str]:
+        """Of two tokens that differ only by a leading space, one shows that space."""
+        words = {token: self.reader.word(before, token) for token in tokens}
+        names = {}
+        for token, word in words.items():
+            has_twin = list(words.values()).count(word) > 1
+            spelled = self.reader.spelled(before, token).replace(" ", "␣")
+            names[token] = spelled if has_twin and spelled else word
+        return names

@@ -78,7 +78,7 @@ CHANGES = {
     "beam_size": 1,
     "min_len": 11,
     "max_len": 4,
-    "length_penalty": -5,
+    "length_penalty": 10,
     "no_repeat_ngram": 1,
     "precision": "bf16",
     "max_tokens": 60,

@@ -1,4 +1,4 @@
-"""The recipe of docs/hugging-face.md, run from the page."""
+"""docs/hf_trainer.py, and the page about it."""
 
 import pages
 import pytest
@@ -6,7 +6,9 @@ import tiny
 import torch
 import transformers
 
-[RECIPE] = pages.blocks("docs/hugging-face.md", "python")
+import rteafor
+from docs.hf_trainer import RTeaForTrainer
+
 NO_DROPOUT = {"dropout": 0, "attention_dropout": 0, "activation_dropout": 0}
 
 
@@ -16,9 +18,8 @@ def make(request, hf_folders, tmp_path):
     name = "google-t5/t5-small" if request.param == "t5-small" else hf_folders["bart"]
     if request.param == "t5":
         name = hf_folders["pegasus"]  # its tokenizer has T5's control tokens, and no BOS
-    tokenizer, names = transformers.AutoTokenizer.from_pretrained(name), {}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     rows = [tokenizer(document, text_target=summary) for document, summary in tiny.pairs(8)]
-    exec(RECIPE, names)
 
     def load():
         torch.manual_seed(0)
@@ -30,7 +31,7 @@ def make(request, hf_folders, tmp_path):
         changes = NO_DROPOUT if request.param == "bart" else {"dropout_rate": 0}
         return transformers.AutoModelForSeq2SeqLM.from_pretrained(name, **changes)
 
-    def make(size=8, beta=1.0, **more):  # with beta 1, no mask depends on the batch
+    def make(size=8, beta=1.0, collator=None, **more):  # with beta 1, no mask depends on the batch
         args = transformers.Seq2SeqTrainingArguments(
             tmp_path,
             per_device_train_batch_size=size,
@@ -40,7 +41,9 @@ def make(request, hf_folders, tmp_path):
             **more,
         )
         data = {"train_dataset": rows, "eval_dataset": rows}
-        return names["RTeaForTrainer"](load(), tokenizer, 3, 0.5, beta, args=args, **data)
+        return RTeaForTrainer(
+            load(), tokenizer, 3, 0.5, beta, data_collator=collator, args=args, **data
+        )
 
     return make
 
@@ -80,3 +83,40 @@ def test_labels_that_were_padded_with_the_pad_id_are_left_out(make):
     ]
     assert tokenizer.pad_token_id in padded.train_dataset[0]["labels"]
     assert padded.train().training_loss == pytest.approx(plain.train().training_loss, rel=1e-4)
+
+
+def test_a_users_own_collator_is_used(make):
+    plain, widths = make(), []
+    pad = transformers.DataCollatorForSeq2Seq(plain.processing_class, pad_to_multiple_of=31)
+
+    def collator(rows):
+        widths.append((batch := pad(rows))["labels"].size(1))
+        return batch
+
+    loss = make(collator=collator).train().training_loss
+    assert loss == pytest.approx(plain.train().training_loss, rel=1e-4)
+    assert widths and widths[0] % 31 == 0
+
+
+@pytest.mark.long
+def test_the_script_trains_and_saves_a_model(script, hf_folders, tmp_path):
+    tiny.write_jsonl(tmp_path / "pairs.jsonl", map(tiny.record, range(8)))
+    [line] = pages.blocks("docs/hugging-face.md", "sh")
+    _, file, _, *rest = line.split()
+    process = script(tiny.ROOT / file, hf_folders["bart"], *rest)
+    err = process.communicate()[1]
+    assert process.returncode == 0, err
+    before, after = (
+        rteafor.load(x).model.head.weight for x in (hf_folders["bart"], tmp_path / rest[1])
+    )
+    assert 0 < (after - before).abs().max() < 1e-3
+
+
+def test_the_pages_use_of_an_export(hf_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    summarizer = rteafor.load(hf_folder)
+    rteafor.finetune(summarizer, tiny.pairs(2), steps=1, min_len=6, max_len=9)
+    rteafor.export(summarizer, "mine-hf")
+    names = {"document": tiny.pairs(1)[0][0]}
+    exec(*pages.blocks("docs/hugging-face.md", "python"), names)
+    assert [names["summary"].strip()] == summarizer.summarize([names["document"]], precision="fp32")

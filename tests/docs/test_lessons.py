@@ -1,15 +1,20 @@
 """What a learner runs: the demo's story, the notebook, and the page on changing the method."""
 
+import inspect
 import json
 import re
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 
 import matplotlib
 import pages
 import pytest
 import tiny
+import torch
 
+import rteafor
+from docs import tour_answers
 from experiments import demo as story
 from experiments import recovery
 from experiments.cli import main as experiments
@@ -18,59 +23,115 @@ from rteafor.app.files import demo
 TOUR = json.loads(pages.read("docs/tour.ipynb"))["cells"]
 
 
-@pytest.mark.draws
-def test_the_story_is_told_and_ends_with_a_page(command, monkeypatch):
+RISING = pages.blocks("docs/change-the-method.md", "python")[0]
+PLAIN_LOSS = """
+def plain_loss(model, batch):
+    return teacher_forcing(model, batch, label_smoothing=0).loss
+"""
+
+
+def test_the_story_is_told_with_a_learners_methods_and_ends_with_a_page(command, monkeypatch):
     monkeypatch.setattr(demo, "SIZES", {"train": 100, "validation": 1, "test": 3})
-    monkeypatch.setitem(story.SETTINGS, "steps", 5)
-    monkeypatch.setattr("rteafor.support.explain.changes.MOST_WORDS", 1)
-    out = command(main=story.main).out
-    assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == list("1234") and "<mask>" in out
-    assert len(re.findall(r"^  R-TeaFor(?: +[\d.]+){5}$", out, re.MULTILINE)) == 1
-    page = Path(out.split()[-1])
-    assert (
-        '"name":"R-TeaFor"' in page.read_text("utf-8") and page.with_name("recovery.png").exists()
+    monkeypatch.setitem(story.SETTINGS, "steps", 4)
+    monkeypatch.setattr("rteafor.support.explain.changes.MOST_WORDS", 3)
+    Path("ideas.py").write_text(
+        f"from rteafor import teacher_forcing\n{RISING}{PLAIN_LOSS}", "utf-8"
     )
+    out = command("--method=ideas.py:rising", "--method=ideas.py:plain_loss", main=story.main).out
+    assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == list("12345") and "<mask>" in out
+    assert "built this corpus to have a shortcut" in out
+
+    names = [*story.METHODS, "ideas.py:rising", "ideas.py:plain_loss"]
+    assert re.findall(r"^  (\S.*?)(?: +\d+\.\d){3}$", out, re.MULTILINE) == [*names, story.CONTROL]
+    page = Path(out.split()[-1]).read_text("utf-8")
+    assert re.findall(r'"name":"([^"]*)"}', page) == names and '"kind":"mistake"' in page
 
 
-def test_a_fact_is_right_if_it_is_written_and_no_rival_is():
-    pair = "The crowd watched.", "The mill in York was cleaned on Monday."
-    written = " York Leeds, cleaned it on Monday"
-    fake = SimpleNamespace(summarize=lambda _, prefix, **__: [x + written for x in prefix])
-    found = list(recovery.trials(fake, [pair]))
-    assert found[1].facts == {2: False, 4: True, 6: True} and len(found) == 7
-    assert recovery.curve(found[:3]) == {1: 0, 2: 0, 3: 50, 4: 100, 5: 100, 6: 100, 7: 100}
+def test_the_corpus_has_its_shortcut_and_the_control_breaks_it():
+    def share_broken(stories):
+        return fmean(demo.SHORTCUT[x.facts.event] != (x.facts.crew, x.facts.work) for x in stories)
+
+    usual, varied = (demo.stories("train", share) for share in (0, story.EXCEPTIONS))
+    assert share_broken(usual) == 0 and share_broken(varied) == pytest.approx(0.05, abs=0.01)
+    assert all(fact in x.document and fact in x.summary for x in varied for fact in x.facts)
+    places = {(x.facts.event, *x.facts[3:]) for x in usual + varied}
+    assert places.isdisjoint((x.facts.event, *x.facts[3:]) for x in demo.stories("test"))
+
+
+def test_only_the_facts_after_the_forced_event_are_judged():
+    stories = demo.stories("test")[:4]
+
+    def summarize(documents, prefix=None, **_):
+        if prefix is None:
+            return [
+                stories[0].summary,
+                *(x.summary.replace(x.facts.event, "y") for x in stories[1:]),
+            ]
+        assert all(x.facts.event not in text for x, text in zip(stories, prefix, strict=True))
+        rests = [x.summary.partition(",")[2] for x in stories]
+        rests[3] = rests[3].replace(stories[3].facts.crew, "pirates")
+        return [opening + rest for opening, rest in zip(prefix, rests, strict=True)]
+
+    outcome = recovery.measure(SimpleNamespace(summarize=summarize), stories)
+    assert (outcome.right_alone, outcome.right_after) == (25, 75)
 
 
 @pytest.mark.long
-def test_the_notebooks_offline_cells_run_and_its_answers_pass(monkeypatch, capsys):
+def test_a_student_who_gives_the_answers_sees_their_own_model_recover(monkeypatch, capsys):
     matplotlib.use("Agg")
     monkeypatch.chdir(tiny.ROOT / "docs")
     monkeypatch.syspath_prepend(tiny.ROOT)  # so that the notebook's own change is undone
     names = {}
     for cell in TOUR:
-        if cell["cell_type"] == "code" and "download" not in cell["metadata"].get("tags", []):
-            exec("".join(cell["source"]), names)
-    assert capsys.readouterr().out.count("Not yet") == 3
-    assert min(names["scores"].values()) > 80
+        source, tags = "".join(cell["source"]), cell["metadata"].get("tags", [])
+        if "exercise" in tags:
+            exec(source, names)
+            assert capsys.readouterr().out.splitlines()[-1].startswith("Not yet: replace the ...")
+            name = re.search(r"def (\w+)", source)[1]
+            answer = re.sub(
+                r": [A-Z]\w+| -> \w+", "", inspect.getsource(getattr(tour_answers, name))
+            )
+            source = re.sub(r"def .*\n    return \.\.\.\n", answer, source)
+        if cell["cell_type"] == "code" and "download" not in tags:
+            exec(source, names)
+    out = capsys.readouterr().out
+    right = dict(re.findall(r"^(.*?) +wrong event:.* ([\d.]+)% right", out, re.MULTILINE))
+    assert float(right["teacher forcing"]) < 10
+    assert float(right["your R-TeaFor"]) > 70 and float(right["varied data"]) > 70
 
-    text = "".join(line for cell in TOUR for line in cell["source"])
-    [answers] = re.findall(r"Answers</summary>\s*```python\n(.*?)```", text, re.DOTALL)
-    exec(answers + "check_1(); check_2(); check_3()", names)
-    assert capsys.readouterr().out.count("Right") == 3
+
+def test_the_readmes_loss_is_ours(hf_folder):
+    names = {}
+    exec(pages.blocks("README.md", "python")[0], names)
+    summarizer = rteafor.load(hf_folder)
+    [batch] = tiny.micro_batches(summarizer, 5, 10_000)
+    seen = []
+
+    def predict(prefix):
+        seen.append(prefix)
+        return summarizer.model(batch.source, batch.source_mask, prefix[:, None])[:, 0]
+
+    torch.manual_seed(0)
+    found = names["loss"](predict, batch.prefix, batch.labels, summarizer.mask_id)
+    torch.manual_seed(0)
+    masked = rteafor.mask_tokens(batch.prefix, summarizer.mask_id)
+    assert torch.equal(seen[0], batch.prefix) and torch.equal(seen[1], masked)
+    expected = rteafor.rteafor_loss(*map(predict, seen[:2]), batch.labels, label_smoothing=0)
+    assert found.item() == pytest.approx(expected.loss.item(), rel=1e-6) and expected.kl > 0.01
 
 
 def test_the_notebook_uses_documented_calls_alone():
     code = "".join(line for cell in TOUR if cell["cell_type"] == "code" for line in cell["source"])
-    docs = "".join(pages.read(f"docs/{name}.md") for name in ("library", "hugging-face"))
-    used = set(re.findall(r"rteafor\.(?!py)(\w+)", code))
-    assert len(used) > 4 and [name for name in used if name not in docs] == []
-    assert not re.search(r"import .*\b(app|experiments|beam|mock)\b|from (rteafor|app|exp)", code)
+    docs = "".join(pages.read(f"docs/{name}.md") for name in ("library", "change-the-method"))
+    used = set(re.findall(r"rteafor\.(?!py|app)(\w+)", code))
+    assert len(used) >= 4 and [name for name in used if name not in docs] == []
+    assert re.findall(r"from (?:rteafor|exp).*", code) == ["from rteafor.app.files import demo"]
 
 
 def test_the_notebook_is_committed_with_its_outputs():
     code = [cell for cell in TOUR if cell["cell_type"] == "code"]
     assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
-    assert all(cell["outputs"] for cell in code[2:])
+    assert all(cell["outputs"] for cell in code[1:])
 
 
 def test_the_page_on_changing_the_method(command, monkeypatch):

@@ -115,7 +115,7 @@ def test_the_library_needs_no_app_and_a_users_own_model_does_not_shadow_ours(
 
 def test_the_readmes_example(hf_folders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [example] = pages.blocks("README.md", "python")
+    example = pages.blocks("README.md", "python")[-1]
     example = example.replace('"facebook/bart-base"', repr(str(hf_folders["bart"])))
     names = {"pairs": tiny.pairs(4), "documents": ["The mill", "The bridge"]}
     names |= {"held_out": tiny.pairs(2), "references": ["A mill", "A bridge"]}

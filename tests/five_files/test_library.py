@@ -360,3 +360,12 @@ print(libc.sbrk(0) - before < 100_000_000, torch.backends.cuda.cudnn_sdp_enabled
 def test_the_library_leaves_its_callers_process_as_it_was(script, hf_folders):
     out, err = script("-c", AFTER_THE_LIBRARY, hf_folders["bart"]).communicate()
     assert out.split() == ["True", "True"], err
+
+
+def test_a_method_may_return_its_loss_alone(summarizer):
+    def alone(model, batch, *, label_smoothing):
+        return rteafor.teacher_forcing(model, batch, label_smoothing=label_smoothing).loss
+
+    expected = rteafor.finetune(deepcopy(summarizer), PAIRS, method="teacher-forcing", steps=2)
+    log = rteafor.finetune(summarizer, PAIRS, method=alone, steps=2)
+    assert [line["loss"] for line in log] == [line["loss"] for line in expected]

@@ -26,7 +26,7 @@ def respelled(record):
 
 
 def story(number):
-    row = tiny.demo_rows()[number]
+    row = tiny.news_rows()[number]
     return {"id": number, "document": row.document, "summary": row.summary}
 
 
@@ -69,7 +69,7 @@ def test_in_the_library_too(hf_folders):
 
 @pytest.mark.parametrize("kind", ["respelled", "reworded"])
 def test_our_own_hold_out_keeps_a_story_together(command, train_flags, kind):
-    stories = [{"document": x.document, "summary": x.summary} for x in tiny.demo_rows()[:50]]
+    stories = [{"document": x.document, "summary": x.summary} for x in tiny.news_rows()[:50]]
     copies = [
         respelled(x) | {"summary": "Done."}
         if kind == "respelled"

@@ -54,6 +54,10 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
+def numbers(page, selector):
+    return [float(text.strip("pq %").replace("−", "-")) for text in texts(page, selector)]
+
+
 def shown(number, digits=2):
     return f"{number:z.{digits}f}".replace("-", "−")
 
@@ -69,7 +73,7 @@ def test_change_one_word(opened, view):
             parts = [model["changes"][place][n] for model in view.models.values()]
             start = view.summary[: word["start"]] + choice["text"]
             assert texts(page, ".written") == [start + "".join(x for x, _ in p) for p in parts]
-            new = [text.lstrip() for p in parts for text, fate in p if fate == "new"]
+            new = [text for p in parts for text, fate in p if fate == "new"]
             lost = [text for p in parts for text, fate in p if fate == "lost"]
             assert (texts(page, ".written mark"), texts(page, ".written del")) == (new, lost)
 
@@ -78,14 +82,18 @@ def test_the_two_views(opened, view):
     page = opened(view.html())
     for number, model in enumerate(view.models.values()):
         page.locator("#view-models button").nth(number).click()
-        assert texts(page, "#positions .kl") == [shown(x["kl"]) for x in model["tokens"]]
+        kls = [x["kl"] for x in model["tokens"]]
+        assert numbers(page, "#positions .kl") == pytest.approx(kls, rel=0.06)
         assert texts(page, "#positions .q") == [x["masked"] for x in model["tokens"]]
         assert f"= {shown(model['loss']['loss'], 3)}." in texts(page, "#means")[0]
         for place, token in enumerate(model["tokens"]):
             page.locator("#positions button").nth(place).click()
-            for name in "pq":
-                bars = zip(texts(page, "#bars .name"), texts(page, f".chance.{name}"), strict=True)
-                assert {(x, f"{name} {y:.1%}") for x, y in token[f"top_{name}"]} <= set(bars)
+            bars = sorted(token["bars"], key=lambda bar: -bar["p"] - bar["q"])
+            assert texts(page, "#bars .name") == [bar["name"] for bar in bars]
+            assert texts(page, "#bars b") == [x["name"] for x in bars if x["id"] == token["id"]]
+            for name in "pq":  # however small a chance is, it has two digits
+                chances = [100 * bar[name] for bar in bars]
+                assert numbers(page, f".chance.{name}") == pytest.approx(chances, rel=0.06, abs=0)
             nll = (token["nll_p"] + token["nll_q"]) / 2
             sums = [text.rpartition("= ")[2] for text in texts(page, "#equations dd")]
             assert sums == [shown(x, 3) for x in (nll, token["kl"], nll + 0.04 * token["kl"])]
@@ -93,25 +101,72 @@ def test_the_two_views(opened, view):
 
 def test_the_search(opened, view):
     page, model = opened(view.html()), next(iter(view.models.values()))
+    first_overtaking = next(step for step in model["steps"] if step["has_new_leader"])
+    assert texts(page, "#notes li") == first_overtaking["notes"]
+    page.locator("#step").fill("1")
     for step in model["steps"]:
-        scores = sorted((x["score"] for x in step["candidates"] + step["banned"]), reverse=True)
-        assert texts(page, "#candidates td:nth-child(2)") == list(map(shown, scores))
+        scores = [x["score"] for x in step["candidates"]]
+        found = numbers(page, "#candidates td:nth-child(2)")
+        assert found == pytest.approx(scores, abs=0.006) and len(set(found)) == len(set(scores))
         beams = [text.replace("␣", " ") for text in texts(page, ".beam b")]
-        assert beams == [x["word"] for x in step["candidates"] if x["kept"]]
+        assert beams == [x["word"] for x in step["candidates"] if x["fate"] == "beam"]
+        assert texts(page, "#candidates small") == [x["reason"] for x in step["candidates"]]
+        assert texts(page, "#notes li") == step["notes"]
         page.click("#forward")
     assert texts(page, "#pool td")[0].replace("</s>", "").split() == model["written"].split()
+    pool = numbers(page, "#pool td:nth-child(2)")
+    assert len(set(pool)) == len(pool) == 4
     page.click("#next-ban")
-    banned = next(step["banned"] for step in model["steps"] if step["banned"])
-    assert {text.replace("␣", " ") for text in texts(page, ".banned b")} == {
-        x["word"] for x in banned
-    }
+    assert page.locator(".banned").count()
+
+
+def test_after_back_the_slider_and_the_step_agree(opened, view):
+    page = opened(view.html())
+    page.locator("#step").fill("9")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(200)  # a browser restores a form's values only after the page has loaded
+    assert texts(page, "#step-name")[0].startswith(f"Step {page.input_value('#step')} of")
+
+
+def test_it_stands_alone(opened, view):
+    page = opened(view.html())
+    assert texts(page, "#models dt") == list(view.models)
+    assert all("million weights" in text for text in texts(page, "#models dd"))
+    assert page.locator("section > h2 + .look").count() == page.locator("section").count() == 3
+    assert texts(page, "#choices [aria-pressed=true] small") == ["a runner-up"]
+
+
+LOWEST_CONTRAST = """() => {
+  const rgba = (css) => [...css.match(/[\\d.]+/g).map(Number), 1].slice(0, 4);
+  const over = ([r, g, b, alpha], under) => [r, g, b].map((x, i) => alpha * x + (1 - alpha) * under[i]);
+  const behind = (e) => (e ? over(rgba(getComputedStyle(e).backgroundColor), behind(e.parentElement)) : [255, 255, 255]);
+  const opacity = (e) => (e ? getComputedStyle(e).opacity * opacity(e.parentElement) : 1);
+  const linear = (x) => (x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4);
+  const light = (rgb) => 0.05 + [0.2126, 0.7152, 0.0722].reduce((sum, w, i) => sum + w * linear(rgb[i] / 255), 0);
+  const withText = [...document.querySelectorAll("main *")].filter((e) => [...e.childNodes].some((x) => x.nodeType === 3 && x.data.trim()));
+  return Math.min(...withText.map((e) => {
+    const ink = over([...rgba(getComputedStyle(e).color).slice(0, 3), opacity(e)], behind(e));
+    const ratio = light(ink) / light(behind(e));
+    return Math.max(ratio, 1 / ratio);
+  }));
+}"""  # noqa: E501
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_text_has_enough_contrast(opened, view, scheme):
+    page = opened(view.html(), color_scheme=scheme)
+    page.locator("#next-ban").evaluate("button => button.disabled = true")
+    assert page.evaluate(LOWEST_CONTRAST) >= 4.5
 
 
 def test_it_works_from_the_keyboard_and_fits_a_dark_phone(opened, view):
     page = opened(view.html(), viewport={"width": 340, "height": 700}, color_scheme="dark")
-    for key in "Tab", "Tab", "ArrowLeft", "Tab", "ArrowRight":
+    place, _ = view.opening
+    arrow, place = ("ArrowLeft", place - 1) if place else ("ArrowRight", 1)
+    for key in "Tab", "Tab", arrow, "Tab", *["ArrowRight"] * 4:
         page.keyboard.press(key)
-    assert texts(page, "#words [aria-pressed=true]") == [view.words[2]["choices"][0]["text"]]
+    assert texts(page, "#words [aria-pressed=true]") == [view.words[place]["choices"][0]["text"]]
     assert texts(page, ".written .forced") == ["<mask>"] * 2
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 23, 27)"
@@ -121,5 +176,5 @@ def test_two_pages_in_a_notebook_leave_each_other_alone(opened, view):
     page = opened(f"<meta charset=utf-8><link rel=icon href=data:,>{view._repr_html_() * 2}")
     first, second = (page.frame_locator("iframe").nth(n) for n in (0, 1))
     before = texts(second, ".written")
-    first.locator("#words button").first.click()
+    first.locator("#words button[aria-pressed=false]").first.click()
     assert texts(second, ".written") == before != texts(first, ".written") and len(before) == 2

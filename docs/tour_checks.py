@@ -17,7 +17,14 @@ from rteafor.data import Batch
 
 PAD, MASK, V = 0, 3, 9
 ALPHA = 0.3  # not the paper's, so that a method which ignores its argument is found
+TOLERANCE = 1e-5
 Exercise = Callable[..., Tensor]
+HINTS = {  # by some words of an error's message
+    "-100": "Labels are padded with -100, which is no index.",
+    "not implemented for 'Long'": "`prefix` holds integers, so draw torch.rand(prefix.shape).",
+    "Expected target size": "F.cross_entropy wants V on axis 1. Flatten or transpose the logits.",
+    "ellipsis": "Finish the earlier exercises first.",
+}
 
 
 class Mistake(Exception):
@@ -36,9 +43,9 @@ def check(find_mistake: Callable[[Exercise], None]) -> Callable[[Exercise], bool
             except Mistake as mistake:
                 print(f"Not yet: {mistake}")
                 return False
-            except (IndexError, RuntimeError) as error:
-                hint = "If that is an index, remember that labels are padded with -100."
-                print(f"Not yet: your code raised an error: {error}\n{hint}")
+            except (IndexError, RuntimeError, TypeError) as error:
+                hints = [hint for sign, hint in HINTS.items() if sign in str(error)]
+                print(f"Not yet: your code raised an error: {error}", *hints, sep="\n")
                 return False
         print("Right.")
         return True
@@ -71,11 +78,13 @@ def check_mask(mask_tokens: Exercise) -> None:
     if (masked[is_masked] != MASK).any():
         raise Mistake("some tokens become something other than `mask_id`.")
     if is_masked[:, 0].any():
-        raise Mistake("it masks the start token. That is given in use too, so it is never wrong.")
+        raise Mistake("it masks the start token. Leave column 0 alone.")
     if is_masked[:, 9:].any():
         raise Mistake("it masks padding. Leave the tokens that equal `pad_id` as they are.")
     if (is_masked == is_masked[0]).all() and is_masked.any():
         raise Mistake("every summary is masked at the same places. Draw a number for each token.")
+    if is_masked.any() and torch.equal(masked, mask_tokens(prefix, MASK, PAD, 0.3)):
+        raise Mistake("it draws the same masks in every call. Do not seed anything in it.")
     if abs(share - 0.7) < 0.04:
         raise Mistake("it keeps a token with chance `beta`. It should mask it with that chance.")
     if abs(share - 0.3) > 0.04:
@@ -117,27 +126,32 @@ def wrong_means(values: Tensor, is_real: Tensor) -> dict[str, list[Tensor]]:
     }
 
 
-def judge(found: Tensor, right: Tensor, mistakes: dict[str, list[Tensor]]) -> None:
-    if torch.isclose(found, right, rtol=1e-4):
+def judge(found: Tensor, right: Tensor, mistakes: dict[str, list[Tensor]], *logits: Tensor) -> None:
+    if torch.isclose(found, right, rtol=TOLERANCE):
+        ours = gradients(right, *logits)
+        theirs = gradients(found, *logits)
+        if not all(torch.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs, strict=True)):
+            raise Mistake("its value is right, but not its gradient. Detach neither view.")
         return
     for message, wrong_values in mistakes.items():
-        if any(torch.isclose(found, wrong, rtol=1e-4) for wrong in wrong_values):
+        if any(torch.isclose(found, wrong, rtol=TOLERANCE) for wrong in wrong_values):
             raise Mistake(message)
-    if torch.isclose(found, -right, rtol=1e-4):
+    if torch.isclose(found, -right, rtol=TOLERANCE):
         raise Mistake("its sign is wrong. A loss is never below 0.")
     raise Mistake(
-        f"it gives {found:.4f} for {right:.4f}, by none of the usual mistakes alone. Did you turn "
-        "the logits into log-probabilities over the last axis?"
+        f"it gives {found:.4f}, and the answer is {right:.4f}. Compare it with the equation, term "
+        "by term. Check its brackets, and which functions want logits and which log-probabilities."
     )
 
 
-def check_gradient(found: Tensor, *views: Tensor) -> None:
+def gradients(loss: Tensor, *logits: Tensor) -> tuple[Tensor, ...]:
     mistake = Mistake("no gradient reaches one of the views. Use both, and detach neither.")
-    if not found.requires_grad:
+    if not loss.requires_grad:
         raise mistake
-    gradients = torch.autograd.grad(found, views, retain_graph=True, allow_unused=True)
-    if any(gradient is None or not gradient.any() for gradient in gradients):
+    found = torch.autograd.grad(loss, logits, retain_graph=True, allow_unused=True)
+    if any(gradient is None or not gradient.any() for gradient in found):
         raise mistake
+    return found
 
 
 @check
@@ -150,8 +164,8 @@ def check_nll(nll_loss: Exercise) -> None:
     mistakes = wrong_means((nll_p + nll_q) / 2, is_real)
     one_view = [nll[is_real].mean() / half for nll in (nll_p, nll_q) for half in (1, 2)]
     mistakes["it uses only one view. Both must predict the label."] = one_view
-    judge(found, rteafor.rteafor_loss(p_logits, q_logits, labels, label_smoothing=0).nll, mistakes)
-    check_gradient(found, p_logits, q_logits)
+    right = rteafor.rteafor_loss(p_logits, q_logits, labels, label_smoothing=0).nll
+    judge(found, right, mistakes, p_logits, q_logits)
 
 
 @check
@@ -169,8 +183,7 @@ def check_kl(kl_loss: Exercise) -> None:
     mistakes["it is a one-way KL. Eq. 4 is the mean of KL(p ‖ q) and KL(q ‖ p)."] = one_way
     over_words = [both[is_real].mean() / V, both.mean() / V]
     mistakes["it averages over the vocabulary, where a KL is a sum over it."] = over_words
-    judge(found, rteafor.rteafor_loss(p_logits, q_logits, labels).kl, mistakes)
-    check_gradient(found, p_logits, q_logits)
+    judge(found, rteafor.rteafor_loss(p_logits, q_logits, labels).kl, mistakes, p_logits, q_logits)
 
 
 # ---- The whole method. ---------------------------------------------------------------------------
@@ -195,6 +208,8 @@ def check_method(method: Exercise) -> None:
     labels = torch.randint(4, V, (20, 8))
     prefix = labels.roll(1, dims=1)
     prefix[:, 0] = 2  # the start token
+    prefix[:12, 3:] = PAD
+    labels[:12, 3:] = -100
     source = torch.ones(20, 5, dtype=torch.long)
     batch = Batch(source, source > 0, prefix, labels, weight=1.0)
 
@@ -204,12 +219,15 @@ def check_method(method: Exercise) -> None:
     p_logits, q_logits = model.logits
     _, nll, kl = rteafor.rteafor_loss(p_logits, q_logits, labels, label_smoothing=0)
     check_labels(loss, model.logits, labels)
+    padded_kl = rteafor.rteafor_loss(p_logits, q_logits, prefix).kl
     mistakes = {
         "the KL term is missing.": [nll],
-        "the KL term should be weighted by `alpha`.": [nll + kl, nll + rteafor.ALPHA * kl],
+        "the KL term should be weighted by `alpha`.": [nll + kl],
+        "use the argument `alpha`, and not the number 0.04.": [nll + rteafor.ALPHA * kl],
+        "padding is counted in the KL term. Give it `batch.labels`.": [nll + ALPHA * padded_kl],
         "`alpha` should weight the KL term alone.": [ALPHA * (nll + kl), ALPHA * nll + kl],
     }
-    judge(loss, nll + ALPHA * kl, mistakes)
+    judge(loss, nll + ALPHA * kl, mistakes, p_logits, q_logits)
 
 
 def check_labels(loss: Tensor, logits: list[Tensor], labels: Tensor) -> None:
@@ -217,10 +235,9 @@ def check_labels(loss: Tensor, logits: list[Tensor], labels: Tensor) -> None:
 
     That holds here because the logits are nearly equal, so that the KL term's gradient is small.
     """
-    check_gradient(loss, *logits)
-    for gradient in torch.autograd.grad(loss, logits, retain_graph=True):
+    for gradient in gradients(loss, *logits):
         is_taught = gradient.argmin(-1) == labels
-        if not is_taught.all():
+        if not is_taught[labels != -100].all():
             raise Mistake("the labels are masked. Mask the prefix, and predict the true labels.")
 
 
@@ -234,9 +251,14 @@ def check_views(views: list[Tensor], batch: Batch) -> None:
         raise Mistake("neither view is the true prefix. Mask only the second.")
     [masked] = others
     is_masked = masked == MASK
+    is_word = batch.prefix != PAD
+    if not is_masked[:, 1:].any():
+        raise Mistake("the masked view has no `mask_id` in it. Check the order of the arguments.")
     if not torch.equal(masked[~is_masked], batch.prefix[~is_masked]):
         raise Mistake("the labels are masked, and are shown to the model. Mask `batch.prefix`.")
     if is_masked[:, 0].any():
         raise Mistake("it masks the start token. Mend your `mask_tokens` first.")
-    if abs(float(is_masked[:, 1:].float().mean()) - 0.8) > 0.12:
+    if is_masked[~is_word].any():
+        raise Mistake("it masks padding. Give `PAD_ID` to your `mask_tokens`.")
+    if abs(float(is_masked[:, 1:][is_word[:, 1:]].float().mean()) - 0.8) > 0.12:
         raise Mistake("the share of masks is not `beta`. Pass it on to your `mask_tokens`.")

@@ -33,7 +33,7 @@ def test_other_right_answers_pass():
         return F.cross_entropy(torch.cat([p, q]).mT, labels.repeat(2, 1))
 
     def my_method(model, batch, *, mask_id, alpha, beta):
-        views = rteafor.mask_tokens(batch.prefix, mask_id, beta), batch.prefix
+        views = rteafor.mask_tokens(batch.prefix, mask_id, beta, [0]), batch.prefix
         q, p = (model(batch.source, batch.source_mask, view[:, None])[:, 0] for view in views)
         return rteafor.rteafor_loss(p, q, batch.labels, alpha, label_smoothing=0).loss
 
@@ -84,6 +84,20 @@ def test_other_right_answers_pass():
             "labels are masked",
         ),  # noqa: E501
         ("my_method", "batch, masked)", "batch, batch.prefix)", "both views are the true one"),
+        ("kl_loss", "log_p.exp()", "log_p.exp().detach()", "not its gradient"),
+        ("mask_tokens", "rand(prefix.shape)", "rand_like(prefix)", "holds integers"),
+        ("mask_tokens", "    hide = ", "    torch.manual_seed(1); hide = ", "in every call"),
+        ("nll_loss", "[real]", "", "V on axis 1"),
+        ("my_method", "PAD_ID, beta", "-100, beta", "masks padding"),
+        ("my_method", "mask_id, PAD_ID", "PAD_ID, mask_id", "order of the arguments"),
+        ("my_method", "kl_loss(p_logits, q_logits, batch.labels)", "...", "earlier exercises"),
+        (
+            "my_method",
+            "batch.labels)\n    return",
+            "batch.prefix)\n    return",
+            "padding is counted",
+        ),
+        ("my_method", "alpha * kl", "0.04 * kl", "not the number 0.04"),
         ("my_method", "PAD_ID, beta", "PAD_ID, 0.4", "not `beta`"),
         ("my_method", "nll + alpha * kl", "nll", "KL term is missing"),
         ("my_method", "nll + alpha * kl", "nll + kl", "weighted by `alpha`"),

@@ -53,6 +53,7 @@ from .model import Config, Transformer
 from .support import devices, finetuning, inputs, memory, methods, recipes, settings
 from .support.explain import Equations, View, explained
 from .support.fields import setting
+from .support.intervals import difference as difference
 from .support.leakage import TrainingData
 from .support.loading import load as load
 from .support.messages import UserError as UserError

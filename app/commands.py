@@ -149,8 +149,9 @@ def score_pair(
     if as_json:
         print(json.dumps(found))
         return
-    for example in comparison.farthest_apart(ours, theirs, origin.documents() if origin else {}):
-        print(side_by_side(example), end="\n\n")
+    documents = origin.documents() if origin else {}
+    for place in comparison.farthest_apart(ours, theirs):
+        print(side_by_side(comparison.example(place, [ours, theirs], documents)), end="\n\n")
     print(f"{ours.name} minus {theirs.name}, on {len(our_rows)} rows:")
     print(comparison.table(found))
     print(comparison.verdict(found, ours.name, theirs.name))

@@ -11,10 +11,11 @@ from rteafor.app.console import as_command
 from rteafor.app.flags import Parser, path
 from rteafor.app.machine.processes import WORLD_SIZE
 from rteafor.app.options import NAMES, RUNTIME_SETTINGS, Flags, options_of, spelled
+from rteafor.app.runs import models
 from rteafor.app.runs.ablations import Variant
 from rteafor.app.runs.folder import folder_for
 from rteafor.app.runs.plan import make_plan
-from rteafor.support.atomic import staged, write_files
+from rteafor.support.atomic import staged
 from rteafor.support.messages import UserError, flag, one_line
 from rteafor.support.settings import SEARCH, names, number, omit, pick
 
@@ -134,10 +135,12 @@ def title(common: Flags, trained: list[str]) -> str:
     dataset = common.get("dataset", "the paper's data")
     if dataset == "demo":
         return "The demo: synthetic text, which says nothing about real summaries"
-    if trained or "dataset" not in common:
-        return one_line(Path(dataset).name)
+    if "dataset" not in common:
+        return dataset
     options, _ = options_of(common)
-    return one_line(f"{Path(options.model).name} on {Path(dataset).name}")
+    used = [models.starting_model(name) for name in trained] or [options.model]
+    model_names = " and ".join(dict.fromkeys(Path(model).name for model in used))
+    return one_line(f"{model_names} on {Path(dataset).name}")
 
 
 def comparisons_of(recipe: Experiment, labels: list[str]) -> list[Comparison]:
@@ -152,13 +155,14 @@ def results_of(name: str, recipe: Experiment, runs: dict[str, list[lab.Measured]
     comparisons = comparisons_of(recipe, list(runs))
     numbers = {label: [run.numbers for run in row] for label, row in runs.items()}
     made = [run for row in numbers.values() for run in row if "command" in run]
+    has_samples = name == "compare" and lab.have_texts(runs)
     return {
         "format_version": FORMAT_VERSION,
         "recipe": name,
         "published": pick(runs, recipe.published),
         "pictured": list(recipe.pictured),
         **Study(numbers, comparisons).results(recipe.measures),
-        "samples": lab.samples(runs, comparisons[0]) if name == "compare" else [],
+        "samples": lab.samples(runs, comparisons[-1]) if has_samples else [],
         "commands": [run["command"] for run in made],
         "resumed": [run["command"] for run in made if len(run["code"]) > 1],
     }
@@ -199,9 +203,13 @@ def experiment(typed: Flags) -> None:
         runs = laboratory.train(planned)
     results = results_of(name, recipe, runs)
     results["title"] = title(common, trained)
-    results["flags"] = shlex.join(spelled(common))
+    # The recipe's own --model is for the runs that it trains.
+    results["flags"] = shlex.join(spelled(omit(["model"], common) if trained else common))
     results["inputs"] = laboratory.inputs
-    write_files(folder, {"results.json": json.dumps(results, indent=1).encode() + b"\n"})
+    with staged(folder) as stage:
+        (stage / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+        if lab.have_texts(runs):
+            lab.write_examples(runs, stage / "examples.jsonl")
     report.show(name, folder)
 
 

@@ -9,11 +9,12 @@ import gc
 import json
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 
 from rteafor.app.console import note
@@ -27,6 +28,7 @@ from rteafor.app.scoring import comparison
 from rteafor.support.atomic import write_files
 from rteafor.support.hashing import digest
 from rteafor.support.messages import UserError, notice, reading
+from rteafor.support.scores import ROUGES
 from rteafor.support.settings import omit
 from rteafor.support.stored import read_versioned
 
@@ -42,7 +44,8 @@ class Measured:
 
     numbers: RunNumbers
     predictions: comparison.Rows = field(default_factory=list)
-    documents: dict[str, str] = field(default_factory=dict)  # by id
+    documents: list[str] = field(default_factory=list)  # those of the predictions
+    folder: Path | None = None
 
 
 def command_line(flags: Flags, command: str = "train") -> str:
@@ -83,6 +86,7 @@ class Lab:
         self.kinds = kinds  # of measures
         self.earlier = earlier
         self.inputs: dict[str, dict[str, str]] = {}  # the fingerprints of each run, by its name
+        self.texts: dict[str, str] = {}  # one copy of each document serves all the runs
 
     def check_names(self, names: Iterable[str]) -> None:
         if self.earlier is None:
@@ -144,8 +148,11 @@ class Lab:
         numbers["measures"] = measures.VERSION
         compact = json.dumps(numbers, separators=(",", ":")) + "\n"
         write_files(self.kept, {path.name: compact.encode()})
-        documents = {row.id: row.document[:4000] for row in evaluation.scored}
-        return Measured(numbers, measures.predictions(evaluation), documents)
+        if "scores" not in numbers:
+            return Measured(numbers)
+        documents = [row.document for row in comparison.in_order(evaluation.scored)]
+        documents = [self.texts.setdefault(document, document) for document in documents]
+        return Measured(numbers, measures.predictions(evaluation), documents, evaluation.run.folder)
 
     def kept_path(self, job: Job) -> Path:
         options = job.plan.options
@@ -178,20 +185,49 @@ class Lab:
         return {label: [Measured(numbers)] for label, numbers in measured.items()}
 
 
+def have_texts(runs: dict[str, list[Measured]]) -> bool:
+    return all(run.predictions for row in runs.values() for run in row)
+
+
+def examples(runs: dict[str, list[Measured]]) -> Iterator[dict[str, object]]:
+    """The lines of examples.jsonl: one for each row of the table, each seed and each test row."""
+    for label, row in runs.items():
+        for run in row:
+            scores = run.numbers["scores"]
+            texts = zip(run.predictions, run.documents, scores["by_row"], strict=True)
+            for prediction, document, rouges in texts:
+                yield {
+                    "method": label,
+                    "seed": scores["facts"]["seed"],
+                    "run": str(run.folder),
+                    "id": prediction.id,
+                    "document": document,
+                    "references": prediction.references,
+                    "prediction": prediction.text,
+                    **dict(zip(ROUGES, rouges, strict=True)),
+                }
+
+
+def write_examples(runs: dict[str, list[Measured]], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for line in examples(runs):
+            file.write(json.dumps(line) + "\n")
+
+
 def samples(runs: dict[str, list[Measured]], labels: Comparison) -> list[dict[str, str]]:
-    """The rows, under any seed, where two systems differ most."""
-    if not all(run.predictions for label in labels for run in runs[label]):
-        return []
-    systems = []
+    """What every method wrote in the rows, under any seed, where these two differ most."""
+    systems = {}
     documents = {}
-    for label in labels:
-        rows = []
-        for run in runs[label]:
+    for label, row in runs.items():
+        predictions = []
+        for run in row:
             seed = run.numbers["scores"]["facts"]["seed"]
-            for row in run.predictions:
-                id = f"{row.id}, with seed {seed}"
-                rows.append(row._replace(id=id))
-                documents[id] = run.documents[row.id]
-        systems.append(comparison.System(label, rows, comparison.by_row(rows)))
-    ours, theirs = systems
-    return list(comparison.farthest_apart(ours, theirs, documents))
+            for prediction, document in zip(run.predictions, run.documents, strict=True):
+                id = f"{prediction.id}, with seed {seed}"
+                predictions.append(prediction._replace(id=id))
+                documents[id] = document[:4000]
+        scores = np.concatenate([run.numbers["scores"]["by_row"] for run in row])
+        systems[label] = comparison.System(label, predictions, scores)
+    ours, theirs = (systems[label] for label in labels)
+    places = comparison.farthest_apart(ours, theirs)
+    return [comparison.example(place, list(systems.values()), documents) for place in places]

@@ -20,7 +20,7 @@ from rteafor.app.scoring import comparison
 from rteafor.support.leakage import document_hash
 from rteafor.support.messages import UserError, reading
 
-from . import prefixes, webnlg
+from . import prefixes, webnlg, wrong_word
 from .results import (
     Curves,
     LengthTrial,
@@ -29,12 +29,13 @@ from .results import (
     RunNumbers,
     RunOmissions,
     RunScores,
+    RunWrongWord,
     Scores,
     Table,
 )
 
-VERSION = 1  # raise it when a measure's meaning changes, so that lab.py drops its saved numbers
-CODE = fingerprint([Path(__file__), Path(prefixes.__file__), Path(webnlg.__file__)])
+VERSION = 2  # raise it when a measure's meaning changes, so that lab.py drops its saved numbers
+CODE = fingerprint(map(Path, [__file__, prefixes.__file__, webnlg.__file__, wrong_word.__file__]))
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
 CURVES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "Validation loss"}
 MOST_POINTS = 100  # of a curve
@@ -54,6 +55,7 @@ def scores(evaluation: Evaluation) -> RunScores:
         "seed": run.settings["seed"],
         "precision": " and ".join(float_formats),
         **run.record["best"],
+        "updates": run.record.get("updates") or run.settings["steps"],
         "seconds": run.record["seconds"],
         "hardware": run.record["hardware"],
         "fingerprints": run.record["fingerprints"],
@@ -76,26 +78,36 @@ def damage(evaluation: Evaluation) -> Table:
     return probe(evaluation).damage().round(1).tolist()
 
 
+def after_wrong_word(evaluation: Evaluation) -> RunWrongWord:
+    pairs = [(row.document, row.summary) for row in comparison.in_order(evaluation.scored)]
+    mistakes = wrong_word.mistakes(pairs)
+    by_row = wrong_word.scores(evaluation.summarizer, pairs, mistakes, evaluation.machine)
+    return RunWrongWord(rows=[one.row for one in mistakes], by_row=by_row.round(2).tolist())
+
+
 def exposure(evaluation: Evaluation) -> RunExposure:
     """Compare what the model predicts after the true prefix and after its own (Figures 3 and 4)."""
     # Each test row gives a (T, 4) array. For each position, its columns are:
     #   0  whether the token is right after the true prefix    2  the cosine of the distributions
     #   1  whether it is right after the model's own prefix    3  that of the decoder's outputs
     rows = probe(evaluation).exposure()
+    counts: list[float] = []
     after_true = []
     after_own = []
     for position in range(max(map(len, rows))):
         reaching = np.array([row[position] for row in rows if len(row) > position])
         if len(reaching) >= len(rows) / 10:  # fewer rows would give a noisy mean
             percent = (100 * reaching.mean(0)).round(2).tolist()
+            counts.append(len(reaching))
             after_true.append(percent[0])
             after_own.append(percent[1])
 
     tokens = np.vstack(rows).clip(-1, 1)  # (all positions of all rows, 4)
     distribution_counts, _ = np.histogram(tokens[:, 2], EDGES)
     output_counts, _ = np.histogram(tokens[:, 3], EDGES)
-    by_row = 100 * np.array([row.mean(0) for row in rows], float)
+    by_row = prefixes.weighted_percent(rows)
     return RunExposure(
+        reaching=counts,
         true=after_true,
         own=after_own,
         distributions=distribution_counts.tolist(),
@@ -170,6 +182,7 @@ def facts(evaluation: Evaluation) -> RunOmissions:
 MEASURES: dict[str, Callable[[Evaluation], object]] = {
     "scores": scores,
     "damage": damage,
+    "wrong_word": after_wrong_word,
     "exposure": exposure,
     "curves": lambda evaluation: curves(evaluation.run.folder),
     "beams": partial(beams, sizes=[1, 2, 3, 5, 7, 10]),  # for the paper's Figure 5

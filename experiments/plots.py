@@ -134,7 +134,8 @@ def histograms(axes: "Axes", rows: dict[str, list[float]]) -> None:
 
 def figure4(figure: "Figure", results: Results) -> None:
     left, right = figure.subplots(1, 2, sharey=True)
-    for row, style in styled(pictured(results, results["exposure"])):
+    rows = pictured(results, results["exposure"])
+    for row, style in styled(rows):
         steps = range(1, len(row["true"]) + 1)
         left.plot(steps, row["true"], **style)
         right.plot(steps, row["own"], **style)
@@ -144,6 +145,11 @@ def figure4(figure: "Figure", results: Results) -> None:
         axes.set(xlabel="decoding step")
         axes.locator_params("x", integer=True)
         axes.grid(axis="y", color="#eeeeee")
+    first = next(iter(rows.values()))
+    if reaching := first.get("reaching"):  # it is the same for all models of one vocabulary
+        counts = right.twinx()
+        counts.bar(range(1, len(reaching) + 1), reaching, color="#999999", alpha=0.2, width=0.9)
+        counts.set(ylabel="rows that reach the step (bars)")
     legend_below(figure)
 
 

@@ -17,6 +17,7 @@ from rteafor import Summarizer
 from rteafor.beam import KVCache
 from rteafor.data import Batch, Batcher, Pair
 from rteafor.support.devices import Machine, for_search
+from rteafor.support.text_checks import is_cut
 
 # Where a wrong word comes from, and the share of the prefix that is wrong. None is ever <mask>.
 CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("guessed", 0.1), ("guessed", 0.3)]
@@ -31,6 +32,12 @@ def draw_wrong(words: Tensor, weights: Tensor, true: Tensor, uniform: Tensor) ->
     point = (1 - uniform[..., None]) * running_total[..., -1:]  # above 0, and at most the total
     drawn = torch.searchsorted(running_total, point)
     return words[drawn.squeeze(-1)]
+
+
+def weighted_percent(examples: list[np.ndarray]) -> np.ndarray:
+    """From (T, any) for each example to (examples, any), whose mean is the % over all tokens."""
+    mean_length = np.mean([len(example) for example in examples])
+    return 100 * np.stack([example.sum(0, dtype=float) for example in examples]) / mean_length
 
 
 def cosine(pairs: Tensor) -> Tensor:
@@ -52,6 +59,12 @@ class Probe:
         lengths = summarizer.search.max_source_len, max_len
         self.batcher = Batcher(self.tokenizer, self.model.config.start_id, *lengths, max_tokens=0)
         self.examples = [self.batcher.example(*pair) for pair in pairs]
+        # A summary that was cut at max_len ends in an EOS that no model could have foreseen.
+        self.ends = []
+        for example, (_, summary) in zip(self.examples, pairs, strict=True):
+            text = summary.replace("\n", self.tokenizer.newline)
+            end = len(example.target)
+            self.ends.append(end - 1 if is_cut(self.tokenizer, text, max_len) else end)
 
     @torch.inference_mode()
     def by_example(self, measure: Callable[[Batch, list[int]], Tensor]) -> list[np.ndarray]:
@@ -63,7 +76,7 @@ class Probe:
             rows = longest_first[start : start + self.batch_size]
             batch = self.batcher.collate([examples[row] for row in rows]).to(self.device)
             for row, steps in zip(rows, measure(batch, rows).cpu().numpy(), strict=True):
-                found[row] = steps[self.bos_len : len(examples[row].target)]
+                found[row] = steps[self.bos_len : self.ends[row]]
         return [found[row] for row in range(len(examples))]
 
     def damage(self) -> np.ndarray:
@@ -95,9 +108,7 @@ class Probe:
                 guesses.append(model.decode(sources, damaged[:, None])[:, 0].argmax(-1))
             return torch.stack(guesses, dim=-1) == batch.labels[..., None]
 
-        examples = self.by_example(is_right)
-        mean_length = np.mean([len(example) for example in examples])
-        return 100 * np.stack([example.sum(0) for example in examples]) / mean_length
+        return weighted_percent(self.by_example(is_right))
 
     def draws(self, rows: list[int], T: int) -> tuple[Tensor, Tensor]:
         """Two uniform numbers (B, T) for each token: whether it is wrong, and for which word.

@@ -123,7 +123,7 @@ RECIPES = {
         "does R-TeaFor help on this --dataset?",
         scale={},
         rows={},  # sweeps.py makes them from the flags
-        measures=ALL,
+        measures=[*ALL, "wrong_word"],
         plots=["differences", "figure4", "curves"],
         seeds=3,
     ),
@@ -158,7 +158,7 @@ RECIPES = {
         FIGURE_3, about="accuracy at each step, after either prefix", plots=["figure4"]
     ),
     "figure5": Experiment(
-        "α and the size of the beam",
+        "α and the size of the beam. The values of α are our guess",
         ABLATION,
         {f"α = {alpha}": {"alpha": alpha} for alpha in (0.01, 0.02, 0.04, 0.08, 0.16)},
         ["beams"],

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import rteafor
 from rteafor.app.files.demo import EVENTS, Story
 from rteafor.app.options import Flags
+from rteafor.support.sizing import choose_machine
+
+from .wrong_word import write_on
 
 CPU: Flags = {"device": "cpu", "precision": "fp32", "progress": False}
 
@@ -32,9 +35,11 @@ def later_facts(summary: str) -> str:
 
 def measure(summarizer: rteafor.Summarizer, stories: Sequence[Story]) -> Outcome:
     documents = [story.document for story in stories]
-    openings = [f"After a {wrong_event(story, n)}," for n, story in enumerate(stories)]
     alone = summarizer.summarize(documents, **CPU)
-    forced = summarizer.summarize(documents, prefix=openings, **CPU)
+    openings = [f"After a {wrong_event(story, n)}," for n, story in enumerate(stories)]
+    machine = choose_machine(summarizer.model.config, summarizer.search, CPU)
+    rests = write_on(summarizer, documents, openings, summarizer.search, machine)
+    forced = [opening + rest for opening, rest in zip(openings, rests, strict=True)]
 
     right_alone = []
     right_after = []

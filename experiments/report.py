@@ -10,9 +10,10 @@ import numpy as np
 
 from rteafor.app.console import side_by_side
 from rteafor.app.options import spelled
-from rteafor.app.scoring.comparison import Interval, verdict
+from rteafor.app.scoring.comparison import verdict
 from rteafor.app.scoring.tables import NAMES, cells
 from rteafor.support.atomic import contents, staged
+from rteafor.support.intervals import Interval
 from rteafor.support.messages import UserError, aligned, one_line, reading
 from rteafor.support.stored import read_versioned
 
@@ -34,18 +35,25 @@ def with_span(interval: Interval) -> str:
 def rouge(results: Results) -> str:
     published = results["published"]
     last_column = "the paper, on its data" if published else ""
-    table = [["", "seeds", *NAMES.values(), "validation loss", "words", "minutes", last_column]]
+    header = ["", "seeds", *NAMES.values(), "validation loss", "words", "minutes"]
+    has_updates = all("updates" in row["runs"][0] for row in results["rows"].values())
+    if has_updates:  # results of earlier releases lack them
+        header.append("updates")
+    table = [[*header, last_column]]
     for label, row in results["rows"].items():
         runs = row["runs"]
         loss = fmean(run["validation_loss"] for run in runs)
         words = fmean(run["words"] for run in runs)
         minutes = fmean(run["seconds"] for run in runs) / 60
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
-        figures = [f"{loss:.4f}", f"{words:.1f}", f"{minutes:.1f}", paper]
-        table.append([label, str(len(runs)), *cells(row["mean"]), *figures])
+        figures = [f"{loss:.4f}", f"{words:.1f}", f"{minutes:.1f}"]
+        if has_updates:  # under --hours, each run has a count of its own
+            updates = [run["updates"] for run in runs]
+            figures.append(" to ".join(map(str, sorted({min(updates), max(updates)}))))
+        table.append([label, str(len(runs)), *cells(row["mean"]), *figures, paper])
         if "best_rouge1" in row["mean"]:
             best = {name: row["mean"][f"best_{name}"] for name in NAMES}
-            table.append(["  best reference", "", *cells(best), "", "", "", ""])
+            table.append(["  best reference", "", *cells(best), *[""] * len(figures), ""])
     return f"{aligned(table)}\n\n{machines(results)}".rstrip()
 
 
@@ -78,7 +86,7 @@ def differences(results: Results) -> str:
         if has_one_seed:  # then it is two models that are compared, and not two methods
             ours = f"this run of {ours}"
             theirs = f"this run of {theirs}"
-        verdicts.append(verdict(entry["intervals"], ours, theirs, deciding))
+        verdicts.append(verdict(entry["intervals"], ours, theirs, deciding, entry["seeds"]))
     if has_one_seed:
         verdicts.append("With one seed, an interval leaves out how much another seed would differ.")
     return "\n".join([aligned(table), "", *verdicts])
@@ -130,9 +138,20 @@ def exposure(results: Results) -> str:
         ["", "% right,", "% right,", "100 × cosine,", "100 × cosine,"],
         ["", "true prefix", "own prefix", *SIMILARITIES],
     ]
-    # Release 0.1 stored two more columns.
-    means = {label: row["means"][:4] for label, row in results["exposure"].items()}
+    columns = 2 if "wrong_word" in results else 4  # that table says more than the cosines do
+    header = [line[: 1 + columns] for line in header]
+    means = {label: row["means"][:columns] for label, row in results["exposure"].items()}
     return with_differences(header, results["exposure"], means)
+
+
+def wrong_word(results: Results) -> str:
+    rows = results["wrong_word"]
+    count = next(iter(rows.values()))["rows"]
+    header = [[f"ROUGE-1 of the rest, in {count} rows", "true opening", "one wrong word", "drop"]]
+    means = {label: row["means"] for label, row in rows.items()}
+    drops = [f"  {label}: {means[label][-1]:.2f} ({span(*rows[label]['drop'])})" for label in rows]
+    explanation = "A model's drop is its exposure bias, so less is better. With 95% intervals:"
+    return "\n".join([with_differences(header, rows, means), "", explanation, *drops])
 
 
 def damage(results: Results) -> str:
@@ -163,6 +182,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "differences": differences,
     "resumed": resumed,
     "samples": samples,
+    "wrong_word": wrong_word,
     "exposure": exposure,
     "damage": damage,
     "facts": facts,
@@ -192,7 +212,8 @@ def read(name: str, folder: Path) -> Results:
 
 def check_writable(name: str, folder: Path) -> Results | None:
     """Before the runs, not after them. Returns the recipe's earlier results there, if any."""
-    ours = {"report.txt", *(f"{x}.{kind}" for x in RECIPES[name].plots for kind in plots.KINDS)}
+    pictures = [f"{plot}.{kind}" for plot in RECIPES[name].plots for kind in plots.KINDS]
+    ours = {"report.txt", "examples.jsonl", *pictures}
     present = contents(folder)
     earlier = read(name, folder) if "results.json" in present else None
     if earlier is None and ours & present:
@@ -215,5 +236,6 @@ def show(name: str, folder: Path) -> None:
         for plot in recipe.plots:
             if plots.PLOTS[plot].needs in results:  # the first release took fewer measures
                 plots.save(plot, results, stage)
-        files = ["results.json", *sorted(contents(stage))]
+        numbers = contents(folder) & {"results.json", "examples.jsonl"}
+        files = sorted(numbers | contents(stage))
     print(f"{report}\n\nSaved in {folder}: {', '.join(files)}")

@@ -7,7 +7,8 @@ missing.
 from typing import NotRequired, Required, TypedDict
 
 from rteafor.app.options import Flags
-from rteafor.app.scoring.comparison import Bounds, Intervals
+from rteafor.app.scoring.comparison import Intervals
+from rteafor.support.intervals import Bounds
 
 FORMAT_VERSION = 1  # of a kept run, and of results.json
 
@@ -26,6 +27,7 @@ class RunFacts(TypedDict):
     precision: NotRequired[str]
     hardware: str
     seconds: float
+    updates: NotRequired[int]
     validation_loss: float
     words: float  # in a summary, on average
 
@@ -37,6 +39,7 @@ class RunScores(TypedDict):
 
 
 class Exposure(TypedDict):
+    reaching: NotRequired[list[float]]  # how many rows reach each step
     true: list[float]  # % right at each step, after the true prefix
     own: list[float]  # and after the model's own
     distributions: list[float]  # histograms of the cosine between what follows the two
@@ -53,6 +56,11 @@ class RunOmissions(TypedDict):
     references: float  # the same for the references, on average
 
 
+class RunWrongWord(TypedDict):
+    rows: list[int]  # the places of the test rows that allow a mistake
+    by_row: Table  # (those rows, 3): ROUGE-1 after the true and the wrong opening, and the drop
+
+
 class LengthTrial(TypedDict):
     flags: Flags
     scores: Scores
@@ -67,6 +75,7 @@ class RunNumbers(TypedDict, total=False):
     documents: Required[list[int]]  # for each row, a number that the rows of a document share
     scores: RunScores
     damage: Table  # (rows, conditions)
+    wrong_word: RunWrongWord
     exposure: RunExposure
     curves: Curves
     facts: RunOmissions
@@ -93,6 +102,12 @@ class RowDamage(Compared):
 
 class RowExposure(Exposure, Compared):
     means: list[float]
+
+
+class RowWrongWord(Compared):
+    means: list[float]
+    rows: int  # how many test rows they are of
+    drop: Bounds
 
 
 class RowOmissions(Compared):
@@ -124,6 +139,7 @@ class Results(TypedDict, total=False):
     differences: dict[str, Difference]
     published: dict[str, tuple[float, float, float]]
     damage: dict[str, RowDamage]
+    wrong_word: dict[str, RowWrongWord]
     exposure: dict[str, RowExposure]
     curves: dict[str, Curves]
     facts: dict[str, RowOmissions]

@@ -6,7 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from rteafor.app.scoring.comparison import Bounds, Intervals, bounds, intervals
+from rteafor.app.scoring.comparison import Intervals, intervals
+from rteafor.support.intervals import Bounds, bounds
 
 from .results import (
     Comparison,
@@ -17,6 +18,7 @@ from .results import (
     RowExposure,
     RowOmissions,
     RowScores,
+    RowWrongWord,
     RunNumbers,
     Scores,
     Table,
@@ -65,6 +67,8 @@ class Study:
             results["differences"] = self.differences(with_facts="facts" in kinds)
         if "damage" in kinds:
             results["damage"] = {label: self.damage(label) for label in runs}
+        if "wrong_word" in kinds:
+            results["wrong_word"] = self.wrong_word()
         if "exposure" in kinds:
             results["exposure"] = {label: self.exposure(label) for label in runs}
         if "facts" in kinds:
@@ -90,12 +94,15 @@ class Study:
     def documents(self, label: str) -> list[int]:
         return self.runs[label][0]["documents"]
 
-    def against(self, label: str, by_row: ByRow) -> dict[str, list[Bounds]]:
-        """A row's intervals against each of its baselines."""
+    def against(
+        self, label: str, by_row: ByRow, documents: list[int] | None = None
+    ) -> dict[str, list[Bounds]]:
+        """A row's intervals against each of its baselines. By default, they are of all rows."""
+        documents = documents or self.documents(label)
         found = {}
         for row, baseline in self.comparisons:
             if row == label:
-                found[baseline] = bounds(self.gaps((row, baseline), by_row), self.documents(row))
+                found[baseline] = bounds(self.gaps((row, baseline), by_row), documents)
         return found
 
     def scores(self, label: str) -> RowScores:
@@ -110,6 +117,25 @@ class Study:
         seeds = self.table(label, by_row).mean(1).round(3).tolist()
         return RowDamage(seeds=seeds, against=self.against(label, by_row))
 
+    def wrong_word(self) -> dict[str, RowWrongWord]:
+        """It is empty if no test row allows a mistake."""
+
+        def by_row(run: RunNumbers) -> Table:
+            return run["wrong_word"]["by_row"]
+
+        found = {}
+        for label, [run, *_] in self.runs.items():
+            documents = [run["documents"][row] for row in run["wrong_word"]["rows"]]
+            if documents:
+                table = self.table(label, by_row)
+                found[label] = RowWrongWord(
+                    means=table.mean((0, 1)).tolist(),
+                    rows=len(documents),
+                    drop=bounds(table, documents)[-1],
+                    against=self.against(label, by_row, documents),
+                )
+        return found
+
     def exposure(self, label: str) -> RowExposure:
         def by_row(run: RunNumbers) -> Table:
             return run["exposure"]["by_row"]
@@ -118,6 +144,7 @@ class Study:
         return RowExposure(
             means=self.table(label, by_row).mean((0, 1)).tolist(),
             against=self.against(label, by_row),
+            reaching=mean_curve([seed["reaching"] for seed in seeds]),
             true=mean_curve([seed["true"] for seed in seeds]),
             own=mean_curve([seed["own"] for seed in seeds]),
             distributions=mean_curve([seed["distributions"] for seed in seeds]),

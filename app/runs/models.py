@@ -8,7 +8,7 @@ from ...support import loading
 from ...support.hashing import digest
 from ...support.hub import locate
 from ...support.messages import UserError
-from ...support.stored import read_json
+from ...support.stored import Json, read_json
 from ...support.tiny import TINY
 from ..files import demo
 from ..options import Options, is_ours
@@ -42,10 +42,23 @@ def load(name: str | Path) -> Summarizer:
     return summarizer
 
 
+def training_record(name: str) -> Json:
+    """The run.json of the run that trained this model. It is empty for any other model."""
+    folder = locate(name, weights=False)
+    record = read_json(folder.parent / "run.json") if folder.name == "model" else {}
+    return record if record.get("command") == "train" else {}
+
+
+def starting_model(name: str) -> str:
+    """The --model of a run. Any other model is its own."""
+    record = training_record(name)
+    return record["settings"]["model"] if record else name
+
+
 def about(name: str) -> str:
     """What a run's model is, for the page. Of any other model, we know only what it holds."""
-    record = read_json(locate(name, weights=False).parent / "run.json")
-    if record.get("command") != "train":
+    record = training_record(name)
+    if not record:
         return ""
     settings = record["settings"]
     model, dataset = (Path(settings[key]).name for key in ("model", "dataset"))

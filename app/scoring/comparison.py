@@ -1,12 +1,13 @@
-"""Whether one system's summaries score higher than another's, by more than chance would give."""
+"""Two systems' summaries of the same rows: their difference in ROUGE, and examples of it."""
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypedDict, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ...support.intervals import Interval, bounds, what_it_takes
 from ...support.messages import UserError, one_line
 from ...support.scores import ROUGES, rouge_by_row
 from ..files.corpus import groups
@@ -14,19 +15,8 @@ from ..files.predictions import Prediction
 from ..files.rows import Row
 from . import tables
 
-DRAWS = 10_000
-FEWEST = 30  # documents. From fewer, resampling gives an interval that is too narrow
 Rows = list[Prediction]
-
-
-class Interval(TypedDict):
-    difference: float
-    low: float | None  # these two are None if there are too few documents
-    high: float | None
-
-
 Intervals = dict[str, Interval]  # by the score's name
-Bounds = tuple[float, float] | tuple[None, None]
 AnyRow = TypeVar("AnyRow", Row, Prediction)
 
 
@@ -76,48 +66,25 @@ class System(NamedTuple):
     scores: np.ndarray  # what `by_row` gives
 
 
-def farthest_apart(ours: System, theirs: System, texts: dict[str, str]) -> Iterator[dict[str, str]]:
+def farthest_apart(ours: System, theirs: System) -> list[int]:
     """By ROUGE-1, the two rows where ours wins by most, and the two where it loses by most."""
     lag = theirs.scores[:, 0] - ours.scores[:, 0]
-    order = np.argsort(lag, kind="stable")
+    order = np.argsort(lag, kind="stable").tolist()
     wins = [place for place in order[:2] if lag[place] < 0]
     losses = [place for place in order[-2:] if lag[place] > 0]
-    for place in wins + losses:
-        row = ours.rows[place]
-        example = {"id": row.id}
-        if row.id in texts:
-            example["document"] = texts[row.id]
-        example["reference"] = row.references[0]
-        for system in ours, theirs:
-            example[f"{system.name} ({system.scores[place, 0]:.1f})"] = system.rows[place].text
-        yield example
+    return wins + losses
 
 
-def bounds(differences: np.ndarray, documents: Sequence[int]) -> list[Bounds]:
-    """Each score's 95% interval for the mean of paired differences (seeds, rows, scores).
-
-    Other documents would give another mean, so the documents are resampled, each with all its rows:
-    the paired bootstrap. Other training seeds would too, but a few are too few to resample, so
-    their spread is added as Student's t. Noise of one row under one seed counts in both.
-    """
-    seeds, _, scores = differences.shape
-    _, document_of_row, sizes = np.unique(documents, return_inverse=True, return_counts=True)
-    N = len(sizes)
-    if N < FEWEST:
-        return [(None, None)] * scores
-    sums = np.zeros((N, scores))
-    np.add.at(sums, document_of_row, differences.mean(0))
-
-    rng = np.random.default_rng(0)
-    means = np.empty((DRAWS, scores))
-    for draw in range(DRAWS):
-        times_drawn = np.bincount(rng.integers(N, size=N), minlength=N)
-        means[draw] = times_drawn @ sums / (times_drawn @ sizes)
-    if seeds > 1:
-        standard_error = differences.mean(1).std(0, ddof=1) / seeds**0.5
-        means += standard_error * rng.standard_t(seeds - 1, (DRAWS, 1))
-    lows, highs = np.percentile(means, [2.5, 97.5], axis=0).tolist()
-    return list(zip(lows, highs, strict=True))
+def example(place: int, systems: Sequence[System], documents: dict[str, str]) -> dict[str, str]:
+    """One row's texts by their labels, with what each system wrote and its ROUGE-1."""
+    row = systems[0].rows[place]
+    texts = {"id": row.id}
+    if row.id in documents:
+        texts["document"] = documents[row.id]
+    texts["reference"] = row.references[0]
+    for system in systems:
+        texts[f"{system.name} ({system.scores[place, 0]:.1f})"] = system.rows[place].text
+    return texts
 
 
 def intervals(differences: np.ndarray, documents: Sequence[int]) -> Intervals:
@@ -137,13 +104,13 @@ def table(found: Intervals) -> str:
     return tables.table(rows, sign="+")
 
 
-def verdict(found: Intervals, ours: str, theirs: str, score: str = "rouge1") -> str:
+def verdict(found: Intervals, ours: str, theirs: str, score: str = "rouge1", seeds: int = 1) -> str:
     """In words, and by one score alone: the best of four would find more than is there."""
     name = tables.NAMES[score]
     low = found[score]["low"]
     high = found[score]["high"]
     if low is None or high is None:
-        return f"There is no verdict on {ours} and {theirs}: that takes {FEWEST} documents."
+        return f"There is no verdict on {ours} and {theirs}: that takes {what_it_takes(seeds)}."
     if low <= 0 <= high:
         return f"These data cannot tell {ours} and {theirs} apart: {name}'s interval holds 0."
     side = "above" if low > 0 else "below"

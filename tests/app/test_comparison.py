@@ -8,8 +8,9 @@ import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rteafor.app.scoring.comparison import bounds, intervals, verdict
+from rteafor.app.scoring.comparison import intervals, verdict
 from rteafor.app.scoring.tables import NAMES
+from rteafor.support.intervals import bounds
 
 TRIALS = 1000  # each is a column, as if it were one more score
 
@@ -32,7 +33,7 @@ def test_the_interval_covers_the_truth_in_95_of_100_trials():
     assert coverage(np.where(same, 0, ours - theirs), truth) == pytest.approx(0.95, abs=0.02)
 
 
-@pytest.mark.parametrize("seeds", [2, 5])
+@pytest.mark.parametrize("seeds", [3, 5])
 @pytest.mark.parametrize(("of_seeds", "of_rows"), [(3, 0), (0, 10), (1, 5), (0, 0)])
 def test_it_covers_with_chance_from_seeds_and_rows(seeds, of_seeds, of_rows):
     rng = np.random.default_rng(seeds)

@@ -5,7 +5,6 @@ import json
 import re
 from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
 
 import matplotlib
 import pages
@@ -58,21 +57,19 @@ def test_the_corpus_has_its_shortcut_and_the_control_breaks_it():
     assert places.isdisjoint((x.facts.event, *x.facts[3:]) for x in demo.stories("test"))
 
 
-def test_only_the_facts_after_the_forced_event_are_judged():
+def test_only_the_facts_after_the_forced_event_are_judged(monkeypatch):
     stories = demo.stories("test")[:4]
+    alone = [stories[0].summary, *(x.summary.replace(x.facts.event, "y") for x in stories[1:])]
 
-    def summarize(documents, prefix=None, **_):
-        if prefix is None:
-            return [
-                stories[0].summary,
-                *(x.summary.replace(x.facts.event, "y") for x in stories[1:]),
-            ]
-        assert all(x.facts.event not in text for x, text in zip(stories, prefix, strict=True))
+    def write_on(summarizer, documents, openings, *_):
+        assert all(x.facts.event not in text for x, text in zip(stories, openings, strict=True))
         rests = [x.summary.partition(",")[2] for x in stories]
-        rests[3] = rests[3].replace(stories[3].facts.crew, "pirates")
-        return [opening + rest for opening, rest in zip(prefix, rests, strict=True)]
+        return [*rests[:3], rests[3].replace(stories[3].facts.crew, "pirates")]
 
-    outcome = recovery.measure(SimpleNamespace(summarize=summarize), stories)
+    summarizer = rteafor.untrained(tiny.pairs(2), width=8, depth=1)
+    monkeypatch.setattr(summarizer, "summarize", lambda *_, **__: alone)
+    monkeypatch.setattr(recovery, "write_on", write_on)
+    outcome = recovery.measure(summarizer, stories)
     assert (outcome.right_alone, outcome.right_after) == (25, 75)
 
 

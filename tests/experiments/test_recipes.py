@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pages
 import pytest
 import tiny
 import torch
@@ -246,6 +247,7 @@ def test_accuracy_counts_only_the_references_that_reach_a_step(monkeypatch):
     monkeypatch.setattr(measures, "probe", lambda _: probe)
     found = measures.exposure(None)
     assert (found["true"], found["own"]) == ([80, 100], [80, 25])
+    assert found["reaching"] == [20, 4]
 
 
 @pytest.mark.parametrize(
@@ -289,3 +291,68 @@ def test_mistakes_are_named_before_any_run(experiment, tmp_path, words, message)
         (tmp_path / name / "results.json").write_text(json.dumps(record))
     assert message in experiment(*words.split(), fails=True).message
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.fixture
+def compared(experiment, train_flags):
+    """Three methods on 40 test rows."""
+    Path("data").mkdir()
+    rows = [{"id": f"0{x.id}", "text": x.document, "summary": x.summary} for x in tiny.news_rows()]
+    for split, some in {"train": rows[:8], "validation": rows[8:10], "test": rows[10:50]}.items():
+        tiny.write_jsonl(Path(f"data/{split}.jsonl"), some)
+    flags = "compare", *train_flags, "--dataset=data", "--steps=3", "--lr=0.03", "--min-len=9"
+    methods = "--method", "teacher-forcing", "augmentation", "rteafor"
+    return lambda *more: experiment(*flags, *methods, "--alpha=5", "--out=compared", *more).out
+
+
+@pytest.mark.long
+def test_what_compare_gives(compared, capsys):
+    report = compared("--seeds=2")
+    assert "that takes three seeds or more" in report and "cosine" not in report
+    report = compared()
+    found = results("compared")
+    assert re.search(r"minutes +updates\n.* 3\n", report)
+    low, high = found["wrong_word"]["R-TeaFor"]["against"]["teacher forcing"][2]
+    assert low <= high and f"{low:+.2f} to {high:+.2f}" in report and "one wrong word" in report
+    for label in found["rows"]:  # the two tables that have a column "true prefix"
+        in_damage = np.mean(found["damage"][label]["seeds"], axis=0)[0]
+        assert found["exposure"][label]["means"][0] == pytest.approx(in_damage, abs=0.001)
+        assert all(any(key.startswith(label) for key in sample) for sample in found["samples"])
+    assert found["samples"]
+
+    examples = tiny.read_jsonl(Path("compared/examples.jsonl"))
+    assert len({(x["method"], x["seed"], x["id"]) for x in examples}) == len(examples) == 3 * 3 * 40
+    documents = {row["id"]: row["text"] for row in tiny.read_jsonl(Path("data/test.jsonl"))}
+    for line in examples[::37]:
+        written = {x["id"]: x for x in tiny.read_jsonl(Path(line["run"], "predictions.jsonl"))}
+        assert line["prediction"] == written[line["id"]]["prediction"]
+        assert line["document"] == documents[line["id"]]
+        scores = rteafor.rouge([line["prediction"]], [line["references"]])
+        assert scores == pytest.approx({name: line[name] for name in scores}, abs=1e-3)
+
+    names = {}
+    exec(*pages.blocks("docs/experiments.md", "python"), names)
+    out = capsys.readouterr().out
+    assert "'low': " in out and "'low': None" not in out and "\\begin{tabular}" in out
+    table = names["examples"].pivot_table("rouge1", index=["method", "seed"], columns="id")
+    ours = rteafor.difference(table.loc["R-TeaFor"], table.loc["teacher forcing"])
+    assert ours == pytest.approx(found["differences"]["R-TeaFor"]["intervals"]["rouge1"])
+
+
+def test_a_trained_models_report_names_its_own_model(experiment, command, pairs_folder):
+    command("--dataset", pairs_folder, "--model=tiny", "--steps=1", "--max-len=5", "--out=run")
+    out = experiment("figure4", "--dataset", pairs_folder, "--trained", "run").out
+    assert f"tiny on {pairs_folder.name}" in out and "bart" not in out
+
+
+def test_the_forced_end_of_a_cut_summary_is_no_step(hf_folder):
+    summarizer = rteafor.load(hf_folder)
+    summarizer.model.head.bias[summarizer.tokenizer.eos_id] = 100  # right only where a summary ends
+    probe = prefixes.Probe(summarizer, [("The mill", "The mill " * 9), ("A mill", "The")], 8, CPU)
+    cut, whole = probe.exposure()
+    assert len(cut) == 7 - len(summarizer.tokenizer.bos) and not cut[:, 0].any() and whole[-1, 0]
+
+
+def test_the_docs_list_every_table_and_figure():
+    listed = {row[0] for row in pages.table(pages.read("docs/experiments.md"), "| Recipe |")}
+    assert listed == {name for name in RECIPES if re.fullmatch(r"(table|figure)\d", name)}

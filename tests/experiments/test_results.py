@@ -12,7 +12,7 @@ import tiny
 
 from experiments.cli import main
 from experiments.recipes import RTEAFOR, TEACHER, after
-from rteafor.app.scoring import comparison
+from rteafor.support.intervals import bounds
 
 PAGE = pages.read("docs/results.md")
 SEEDS = {"headlines": 5, "pretrained": 3}
@@ -63,7 +63,7 @@ def test_the_means_on_webnlg_follow_from_the_runs(saved):
 def interval(score, ours, theirs):
     gaps = by_row("webnlg", score, ours) - by_row("webnlg", score, theirs)
     documents = json.loads(pages.read("results/webnlg/by_row.json"))["documents"]
-    return [gaps.mean(), *comparison.bounds(gaps, documents)[0]]
+    return [gaps.mean(), *bounds(gaps, documents)[0]]
 
 
 def test_the_differences_on_webnlg_follow_from_the_runs():
@@ -90,8 +90,8 @@ def test_the_figures_in_sentences_follow_from_the_saved_numbers(saved):
 def test_the_headlines_figures_follow_from_the_runs(column, part):
     cells = {label: cells[column] for label, cells in HEADLINES.items() if cells[column]}
     gaps = [np.subtract(*(rouge1(part, x) for x in label.split(" minus "))) for label in cells]
-    bounds = comparison.bounds(np.concatenate(gaps, axis=-1), range(1500))
-    for cell, gap, (low, high) in zip(cells.values(), gaps, bounds, strict=True):
+    intervals = bounds(np.concatenate(gaps, axis=-1), range(1500))
+    for cell, gap, (low, high) in zip(cells.values(), gaps, intervals, strict=True):
         assert pages.numbers(cell) == rounded([gap.mean(), low, high])
     baseline = stated("stories is", r"\. ")[column]
     assert len(cells) >= 3 and [baseline] == rounded([rouge1(part, "teacher forcing").mean()])

@@ -86,7 +86,8 @@ def test_the_study_runs_and_keeps_no_text(command, monkeypatch):
     words = "webnlg", "--seeds", 1, "--max-len", 6, "--out", "out"
     out = command(*words, main=main).out
     assert "ROUGE-2's" in out and "by the number of facts" in out and Path("out/gain.png").exists()
-    assert b"is a mill" not in b"".join(tiny.contents(Path("out")).values())
+    with_text = [name for name, x in tiny.contents(Path("out")).items() if b"is a mill" in x]
+    assert with_text == ["examples.jsonl"]
     kept = json.loads(next(Path("out/kept").iterdir()).read_bytes())
     assert sorted(kept["facts"]["counts"]) == [1] * 15 + [2] * 15
     for folder in Path("runs").glob("webnlg-*"):

@@ -57,7 +57,7 @@ NAMES = {
 LENGTHS = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}
 OWN_PRESETS = {"demo": LENGTHS | {"steps": 500}, "headlines": LENGTHS | {"max_source_len": 48}}
 OWN_MODELS = {"demo": "demo", "headlines": "tiny"}
-DEMO_LR = 3e-3
+DEMO_LR = 1.5e-3  # at twice this, one seed in five did not learn to read in time
 
 
 def is_ours(name: str, ours: str) -> bool:

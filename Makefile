@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl
 # For example: make study STUDIES=webnlg
-STUDIES ?= webnlg headlines pretrained
+STUDIES ?= fair webnlg headlines pretrained
 WEBNLG ?= https://github.com/ThiagoCF05/webnlg
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check
@@ -49,14 +49,14 @@ bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed search $(FLAGS)
 
 # Trains the studies again, on two cores at once, which takes a day. Type it again to resume.
-study: .venv/test.installed $(if $(filter webnlg,$(STUDIES)),runs/webnlg/test.jsonl)
+study: .venv/test.installed $(if $(filter fair webnlg,$(STUDIES)),runs/webnlg-unseen/test.jsonl)
 	$(MAKE) -j 2 study-on-core-1 study-on-core-2
 
 study-on-core-%:
 	for name in $(STUDIES); do \
 		OMP_NUM_THREADS=1 $(BIN)/python -m experiments $$name --out runs/$$name-study || exit; done
 
-runs/webnlg/test.jsonl: | .venv/test.installed
+runs/webnlg-unseen/test.jsonl: | .venv/test.installed
 	test -d runs/webnlg-source || git clone --no-checkout $(WEBNLG) runs/webnlg-source
 	git -C runs/webnlg-source checkout 711a8ca37eff -- data/v1.6/en
 	$(BIN)/python -m experiments.webnlg runs/webnlg-source

@@ -41,8 +41,8 @@ CURVES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "
 MOST_POINTS = 100  # of a curve
 
 
-def predictions(evaluation: Evaluation) -> comparison.Rows:
-    rows = map(from_line, evaluation.decoded()["lines"])
+def predictions(evaluation: Evaluation, **search: object) -> comparison.Rows:
+    rows = map(from_line, evaluation.decoded(**search)["lines"])
     return comparison.in_order([row for row in rows if row.is_scored])
 
 
@@ -64,6 +64,11 @@ def scores(evaluation: Evaluation) -> RunScores:
     }
     by_row = comparison.by_row(rows).round(4).tolist()
     return RunScores(metrics=metrics, facts=cast(RunFacts, run_info), by_row=by_row)
+
+
+def greedy(evaluation: Evaluation) -> Table:
+    """ROUGE with one beam: (test rows, scores)."""
+    return comparison.by_row(predictions(evaluation, beam_size=1)).round(4).tolist()
 
 
 def probe(evaluation: Evaluation) -> prefixes.Probe:
@@ -181,6 +186,7 @@ def facts(evaluation: Evaluation) -> RunOmissions:
 # A new measure is a function here, a way to join its seeds in seeds.py, and a table in report.py.
 MEASURES: dict[str, Callable[[Evaluation], object]] = {
     "scores": scores,
+    "greedy": greedy,
     "damage": damage,
     "wrong_word": after_wrong_word,
     "exposure": exposure,

@@ -93,6 +93,7 @@ HEADLINES = Experiment(
 # dropout and the length penalties were chosen on the validation split.
 EPOCHS = 8, 20, 60
 PENALTIES = {TEACHER: 1.0, MASKING: 1.0, RTEAFOR: 2.0, RDROP: 1.0}
+ON_WEBNLG = {"weight_decay": 0.1, "dropout": 0.1, "no_repeat_ngram": 0, "precision": "fp32"}
 STUDIED = METHOD | {RDROP: RIVALS[RDROP] | {"encoder_passes": 2}}
 
 
@@ -102,8 +103,7 @@ def after(method: str, epochs: int = EPOCHS[-1]) -> str:
 
 WEBNLG = Experiment(
     "when does R-TeaFor help? Training goes on until the baseline overfits",
-    {"dataset": webnlg.PAIRS, "model": "tiny", "train_limit": 3000, "weight_decay": 0.1}
-    | {"dropout": 0.1, "no_repeat_ngram": 0, "precision": "fp32"},
+    {"dataset": webnlg.PAIRS, "model": "tiny", "train_limit": webnlg.TRAINING_ROWS} | ON_WEBNLG,
     {
         after(x, n): STUDIED[x] | {"epochs": n, "length_penalty": PENALTIES[x]}
         for n in EPOCHS
@@ -117,6 +117,21 @@ WEBNLG = Experiment(
     + [(after(x), after(TEACHER)) for x in (MASKING, RDROP)],
     deciding="rouge2",
     pictured=list(map(after, PENALTIES)),
+)
+
+# The study of results/fair/plan.md. Its rows differ in nothing but their loss.
+KL_ALONE = "the KL term alone"
+FAIR = Experiment(
+    "does R-TeaFor help with greedy search, and after a wrong word?",
+    {"dataset": webnlg.UNSEEN, "model": "tiny", "epochs": 20, "length_penalty": 1.0, "seed": 5}
+    | ON_WEBNLG,
+    HALVES | {KL_ALONE: RIVALS[RDROP]},
+    ["scores", "greedy", "wrong_word", "curves"],
+    ["curves"],
+    seeds=5,
+    comparisons=[(row, TEACHER) for row in (RTEAFOR, MASKING, STRONG, KL_ALONE)]
+    + [(RTEAFOR, MASKING)],
+    deciding="rouge2",
 )
 RECIPES = {
     "compare": Experiment(
@@ -180,6 +195,7 @@ RECIPES = {
         seeds=None,
     ),
     "webnlg": WEBNLG,
+    "fair": FAIR,
     "headlines": HEADLINES,
     "pretrained": replace(
         HEADLINES,

@@ -21,7 +21,7 @@ from . import plots
 from .prefixes import LABELS, SIMILARITIES
 from .recipes import RECIPES
 from .results import FORMAT_VERSION, Compared, Results, Scores
-from .seeds import MOST_FACTS
+from .seeds import LEVEL, MOST_FACTS, QUESTIONS
 
 
 def span(low: float | None, high: float | None) -> str:
@@ -90,6 +90,14 @@ def differences(results: Results) -> str:
     if has_one_seed:
         verdicts.append("With one seed, an interval leaves out how much another seed would differ.")
     return "\n".join([aligned(table), "", *verdicts])
+
+
+def questions(results: Results) -> str:
+    answers = results["questions"]
+    asked = QUESTIONS[: len(next(iter(answers.values())))]  # the last needs rows with a name
+    table = [[f"differences, with {LEVEL:.1f}% intervals", *asked]]
+    table += [[label, *map(with_span, intervals)] for label, intervals in answers.items()]
+    return aligned(table)
 
 
 def resumed(results: Results) -> str:
@@ -179,6 +187,7 @@ def facts(results: Results) -> str:
 # In the order of the report. Each is shown if the results have its key.
 TABLES: dict[str, Callable[[Results], str]] = {
     "rows": rouge,
+    "questions": questions,
     "differences": differences,
     "resumed": resumed,
     "samples": samples,

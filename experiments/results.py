@@ -8,7 +8,7 @@ from typing import NotRequired, Required, TypedDict
 
 from rteafor.app.options import Flags
 from rteafor.app.scoring.comparison import Intervals
-from rteafor.support.intervals import Bounds
+from rteafor.support.intervals import Bounds, Interval
 
 FORMAT_VERSION = 1  # of a kept run, and of results.json
 
@@ -74,6 +74,7 @@ class RunNumbers(TypedDict, total=False):
     measures: int  # their version
     documents: Required[list[int]]  # for each row, a number that the rows of a document share
     scores: RunScores
+    greedy: Table  # (rows, scores), with one beam
     damage: Table  # (rows, conditions)
     wrong_word: RunWrongWord
     exposure: RunExposure
@@ -138,6 +139,7 @@ class Results(TypedDict, total=False):
     rows: dict[str, RowScores]
     differences: dict[str, Difference]
     published: dict[str, tuple[float, float, float]]
+    questions: dict[str, list[Interval]]  # by comparison. Each is one of seeds.QUESTIONS
     damage: dict[str, RowDamage]
     wrong_word: dict[str, RowWrongWord]
     exposure: dict[str, RowExposure]

@@ -7,7 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from rteafor.app.scoring.comparison import Intervals, intervals
-from rteafor.support.intervals import Bounds, bounds
+from rteafor.support.intervals import Bounds, Interval, bounds
+from rteafor.support.scores import ROUGES
 
 from .results import (
     Comparison,
@@ -25,6 +26,8 @@ from .results import (
 )
 
 MOST_FACTS = 5  # rows with more are few, and count as having this many
+QUESTIONS = "ROUGE-2 with one beam", "that gain minus the gain with more", "drop after a wrong word"
+LEVEL = 100 - 5 / len(QUESTIONS)  # so that all their intervals hold together 95 times in 100
 Runs = dict[str, list[RunNumbers]]  # for each row's label, a run for each seed
 ByRow = Callable[[RunNumbers], Table]  # picks a run's table (test rows, columns)
 
@@ -65,6 +68,8 @@ class Study:
         if "scores" in kinds:
             results["rows"] = {label: self.scores(label) for label in runs}
             results["differences"] = self.differences(with_facts="facts" in kinds)
+        if "greedy" in kinds:
+            results["questions"] = {" minus ".join(x): self.answers(x) for x in self.comparisons}
         if "damage" in kinds:
             results["damage"] = {label: self.damage(label) for label in runs}
         if "wrong_word" in kinds:
@@ -109,6 +114,24 @@ class Study:
         seeds = [run["scores"] for run in self.runs[label]]
         mean = mean_scores([seed["metrics"] for seed in seeds])
         return RowScores(mean=mean, runs=[seed["facts"] for seed in seeds])
+
+    def answers(self, comparison: Comparison) -> list[Interval]:
+        """To the QUESTIONS, as one row's figure minus its baseline's."""
+
+        def interval(gaps: np.ndarray, documents: list[int]) -> Interval:
+            [(low, high)] = bounds(gaps[..., None], documents, LEVEL)
+            return Interval(difference=float(gaps.mean()), low=low, high=high)
+
+        rouge2 = list(ROUGES).index("rouge2")
+        greedy = self.gaps(comparison, lambda run: run["greedy"])[..., rouge2]
+        with_beams = self.gaps(comparison, rouge_by_row)[..., rouge2]
+        run = self.runs[comparison[0]][0]
+        documents = run["documents"]
+        found = [interval(greedy, documents), interval(greedy - with_beams, documents)]
+        if rows := run["wrong_word"]["rows"]:
+            drops = self.gaps(comparison, lambda run: run["wrong_word"]["by_row"])[..., -1]
+            found.append(interval(drops, [documents[row] for row in rows]))
+        return found
 
     def damage(self, label: str) -> RowDamage:
         def by_row(run: RunNumbers) -> Table:

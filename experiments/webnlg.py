@@ -16,11 +16,16 @@ from rteafor.app.console import as_command
 from rteafor.app.flags import Parser
 from rteafor.support.atomic import write_files
 from rteafor.support.hashing import digest
+from rteafor.support.leakage import story_hashes
 from rteafor.support.messages import UserError, reading
 from rteafor.support.scores import WORD
 
 PAIRS = "runs/webnlg"  # the folder that is written, which is then an ordinary --dataset
+UNSEEN = "runs/webnlg-unseen"  # the same, but its test split is the unused training rows
+TRAINING_ROWS = 3000  # that a study's models learn
 FOLDERS = {"train": "train", "validation": "dev", "test": "test"}
+
+Splits = dict[str, list[dict[str, str]]]
 
 
 def spaced(fact: str) -> str:
@@ -42,7 +47,7 @@ def rows(file: Path) -> Iterator[dict[str, str]]:
                 yield row | references
 
 
-def splits(clone: Path) -> dict[str, list[dict[str, str]]]:
+def splits(clone: Path) -> Splits:
     """Shuffled, and of the categories that training has: a model from scratch knows no others."""
     found = {}
     for split, name in FOLDERS.items():
@@ -54,6 +59,26 @@ def splits(clone: Path) -> dict[str, list[dict[str, str]]]:
         found[split].sort(key=lambda row: digest([row["id"]]))
     known = {row["category"] for row in found["train"]}
     return {split: [x for x in found[split] if x["category"] in known] for split in found}
+
+
+def stories(row: dict[str, str]) -> list[str]:
+    references = [text for name, text in row.items() if name.startswith("summary")]
+    return story_hashes(row["document"], references)
+
+
+def with_unseen_test(found: Splits) -> Splits:
+    """Its test rows are the training rows that no model learns, less any that repeat a story."""
+    training = found["train"][:TRAINING_ROWS]
+    used = training + found["validation"] + found["test"]
+    told = {story for row in used for story in stories(row)}
+    unseen = [row for row in found["train"][TRAINING_ROWS:] if told.isdisjoint(stories(row))]
+    return {"train": training, "validation": found["validation"], "test": unseen}
+
+
+def save(found: Splits, folder: str) -> None:
+    lines = {split: "".join(json.dumps(row) + "\n" for row in found[split]) for split in found}
+    write_files(Path(folder), {f"{split}.jsonl": lines[split].encode() for split in lines})
+    print(f"Saved in {folder}:", ", ".join(f"{len(found[x]):,} {x} rows" for x in found))
 
 
 def facts(document: str) -> list[list[str]]:
@@ -73,9 +98,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("folder", metavar="FOLDER")
     with as_command():
         found = splits(Path(parser.typed(argv)["folder"]).expanduser())
-        lines = {split: "".join(json.dumps(row) + "\n" for row in found[split]) for split in found}
-        write_files(Path(PAIRS), {f"{split}.jsonl": lines[split].encode() for split in lines})
-        print(f"Saved in {PAIRS}:", ", ".join(f"{len(found[x]):,} {x} rows" for x in found))
+        save(found, PAIRS)
+        save(with_unseen_test(found), UNSEEN)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """The study on WebNLG: its pairs, from model-written entries, and its own measures."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 
+import rteafor
 from experiments import webnlg
 from experiments.cli import main
 from experiments.recipes import RECIPES
@@ -41,6 +44,44 @@ def test_the_pairs_are_of_the_entries_with_a_text_and_a_known_category(command):
     assert (row["summary1"], row["summary2"]) == ("it is oak mill.", "a mill.")
     texts = [row["summary1"] for row in tiny.read_jsonl(Path(webnlg.PAIRS, "train.jsonl"))]
     assert texts != sorted(texts) == [f"text {n}." for n in range(9)]
+
+
+def test_the_unseen_rows_tell_no_story_of_a_row_that_a_study_has_used(monkeypatch):
+    def row(document, summary="short"):
+        return {"document": document, "summary1": "other", "summary2": summary}
+
+    monkeypatch.setattr(webnlg, "TRAINING_ROWS", 2)
+    learned = [row("a"), row("b", "one two three four five six")]
+    rest = [row("A."), row("c", "One two three four five six."), row("d"), row("e"), row("f")]
+    found = {"train": learned + rest, "validation": [row("d")], "test": [row("e")]}
+    expected = {"train": learned, "validation": [row("d")], "test": [row("f")]}
+    assert webnlg.with_unseen_test(found) == expected
+
+
+def test_the_three_questions_are_answered_with_intervals_that_are_widened():
+    noise = np.random.default_rng(0).normal(size=(3, 40))
+
+    def run(seed, greedy, beams, drop):
+        scores = {"by_row": [[0, beams, 0, 0]] * 40, "metrics": {}, "facts": {}}
+        wrong_word = {"rows": range(5, 40), "by_row": [[0, 0, drop]] * 35}
+        by_row = [[0, greedy * (1 + x), 0, 0] for x in noise[seed]]
+        numbers = {"scores": scores, "greedy": by_row, "wrong_word": wrong_word}
+        return numbers | {"documents": range(40)}
+
+    runs = {"a": [run(n, 3, 1, 2) for n in range(3)], "b": [run(n, 0, 0, 7) for n in range(3)]}
+    gain, extra, drop = Study(runs, [("a", "b")]).results(["greedy"])["questions"]["a minus b"]
+    usual = rteafor.difference(3 * (1 + noise), 0 * noise)
+    assert gain["difference"] == pytest.approx(usual["difference"])
+    assert gain["low"] < usual["low"] and usual["high"] < gain["high"]
+    assert extra == pytest.approx({name: value - 1 for name, value in gain.items()})
+    assert drop == {"difference": -5, "low": -5, "high": -5}
+
+
+def test_the_fair_study_varies_nothing_but_the_loss(command):
+    lines = command("fair", "--list", main=main).out.splitlines()
+    rest = {re.sub(r" --(method|alpha|seed) \S+", "", line) for line in lines}
+    assert len(set(lines)) == 25 and len(rest) == 1
+    assert {re.search(r"--seed (\d)", line)[1] for line in lines} == set("56789")
 
 
 def test_a_wrong_folder_and_a_damaged_file_are_named(command):
@@ -106,6 +147,6 @@ def test_make_fetches_the_pairs_at_their_commit_and_leaves_the_results_alone(com
     run(f"cd clone && git init && git add . && {commit} && git tag 711a8ca37eff")
     run(f"cd clone && git rm -r data/v1.6/en/test && {commit}")
     make = f"make -f '{tiny.ROOT}/Makefile' -o .venv/test.installed WEBNLG=clone"
-    run(f"{make} BIN='{Path(sys.executable).parent}' runs/webnlg/test.jsonl")
+    run(f"{make} BIN='{Path(sys.executable).parent}' runs/webnlg-unseen/test.jsonl")
     assert tiny.read_jsonl(Path(webnlg.PAIRS, "test.jsonl"))[0]["summary1"] == "pinned."
     assert "results/" not in run(f"{make} -n study-on-core-1")

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from rteafor.app.scoring.comparison import Intervals, intervals
-from rteafor.support.intervals import Bounds, Interval, bounds
+from rteafor.support.intervals import Bounds, Interval, bounds, interval
 from rteafor.support.scores import ROUGES
 
 from .results import (
@@ -117,20 +117,15 @@ class Study:
 
     def answers(self, comparison: Comparison) -> list[Interval]:
         """To the QUESTIONS, as one row's figure minus its baseline's."""
-
-        def interval(gaps: np.ndarray, documents: list[int]) -> Interval:
-            [(low, high)] = bounds(gaps[..., None], documents, LEVEL)
-            return Interval(difference=float(gaps.mean()), low=low, high=high)
-
         rouge2 = list(ROUGES).index("rouge2")
         greedy = self.gaps(comparison, lambda run: run["greedy"])[..., rouge2]
         with_beams = self.gaps(comparison, rouge_by_row)[..., rouge2]
         run = self.runs[comparison[0]][0]
         documents = run["documents"]
-        found = [interval(greedy, documents), interval(greedy - with_beams, documents)]
+        found = [interval(gaps, documents, LEVEL) for gaps in (greedy, greedy - with_beams)]
         if rows := run["wrong_word"]["rows"]:
             drops = self.gaps(comparison, lambda run: run["wrong_word"]["by_row"])[..., -1]
-            found.append(interval(drops, [documents[row] for row in rows]))
+            found.append(interval(drops, [documents[row] for row in rows], LEVEL))
         return found
 
     def damage(self, label: str) -> RowDamage:

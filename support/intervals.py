@@ -49,10 +49,15 @@ def difference(
     if len(document_of_row) != rows:
         raise UserError(f"There are {rows} rows but {len(document_of_row)} documents. Pair them.")
 
-    gaps = our_table - their_table
-    [(low, high)] = bounds(gaps[..., None], document_of_row)
-    if low is None:
+    found = interval(our_table - their_table, document_of_row)
+    if found["low"] is None:
         notice(f"There is no interval: that takes {what_it_takes(seeds)}.")
+    return found
+
+
+def interval(gaps: np.ndarray, documents: Sequence[int], level: float = 95) -> Interval:
+    """The mean of one score's paired differences (seeds, rows), with its `bounds`."""
+    [(low, high)] = bounds(gaps[..., None], documents, level)
     return Interval(difference=float(gaps.mean()), low=low, high=high)
 
 

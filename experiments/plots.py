@@ -16,6 +16,7 @@ from .measures import CURVES, EDGES
 from .prefixes import LABELS
 from .recipes import EPOCHS, MASKING, RDROP, RTEAFOR, TEACHER, WEBNLG, after
 from .results import Results
+from .seeds import LEVEL
 
 if TYPE_CHECKING:  # matplotlib is imported only to draw
     from matplotlib.axes import Axes
@@ -219,6 +220,28 @@ def gain(figure: "Figure", results: Results) -> None:
     axes.set(xlabel="epochs of training", xticks=EPOCHS, ylabel=f"gain in {NAMES[score]}")
 
 
+def questions(figure: "Figure", results: Results) -> None:
+    """Each method minus teacher forcing, in a panel for each of the fair study's questions."""
+    titles = [
+        "Gain with greedy search\n(ROUGE-2, right is better)",
+        "That gain minus the gain\nwith beams (ROUGE-2)",
+        "Drop after a wrong word\n(ROUGE-1, left is better)",
+    ]
+    labels = [label for label in results["rows"] if label != TEACHER]
+    figure.set_size_inches(10, 3.2)
+    figure.suptitle(f"{results['title']}: each method minus teacher forcing")
+    figure.supxlabel(f"difference in points, with its {LEVEL:.1f}% interval", size="medium")
+    panels = figure.subplots(1, len(titles), sharey=True)
+    for place, label in enumerate(labels):
+        answers = results["questions"][f"{label} minus {TEACHER}"]
+        for axes, one in zip(panels, answers, strict=False):  # the last needs rows with a name
+            dot_and_bar(axes, place, one["difference"], [one["low"], one["high"]])
+    for axes, title in zip(panels, titles, strict=True):
+        axes.axvline(0, color="#888888", linewidth=1)
+        axes.set(title=title, ylim=(len(labels) - 0.5, -0.5))
+        axes.set_yticks(range(len(labels)), labels)
+
+
 class Plot(NamedTuple):
     draw: "Callable[[Figure, Results], None]"
     needs: str  # a key of the results
@@ -232,5 +255,6 @@ PLOTS = {
     "figure6": Plot(figure6, "rows"),
     "curves": Plot(curves, "curves"),
     "differences": Plot(differences, "damage"),
+    "questions": Plot(questions, "questions"),
     "gain": Plot(gain, "differences"),
 }

@@ -127,7 +127,7 @@ FAIR = Experiment(
     | ON_WEBNLG,
     HALVES | {KL_ALONE: RIVALS[RDROP]},
     ["scores", "greedy", "wrong_word", "curves"],
-    ["curves"],
+    ["questions", "curves"],
     seeds=5,
     comparisons=[(row, TEACHER) for row in (RTEAFOR, MASKING, STRONG, KL_ALONE)]
     + [(RTEAFOR, MASKING)],

@@ -92,6 +92,12 @@ def differences(results: Results) -> str:
     return "\n".join([aligned(table), "", *verdicts])
 
 
+def greedy(results: Results) -> str:
+    table = [["with one beam", *NAMES.values()]]
+    table += [[label, *cells(scores)] for label, scores in results["greedy"].items()]
+    return aligned(table)
+
+
 def questions(results: Results) -> str:
     answers = results["questions"]
     asked = QUESTIONS[: len(next(iter(answers.values())))]  # the last needs rows with a name
@@ -187,6 +193,7 @@ def facts(results: Results) -> str:
 # In the order of the report. Each is shown if the results have its key.
 TABLES: dict[str, Callable[[Results], str]] = {
     "rows": rouge,
+    "greedy": greedy,
     "questions": questions,
     "differences": differences,
     "resumed": resumed,

@@ -139,6 +139,7 @@ class Results(TypedDict, total=False):
     rows: dict[str, RowScores]
     differences: dict[str, Difference]
     published: dict[str, tuple[float, float, float]]
+    greedy: dict[str, Scores]
     questions: dict[str, list[Interval]]  # by comparison. Each is one of seeds.QUESTIONS
     damage: dict[str, RowDamage]
     wrong_word: dict[str, RowWrongWord]

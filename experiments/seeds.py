@@ -57,6 +57,14 @@ def rouge_by_row(run: RunNumbers) -> Table:
     return run["scores"]["by_row"]
 
 
+def greedy_by_row(run: RunNumbers) -> Table:
+    return run["greedy"]
+
+
+def wrong_word_by_row(run: RunNumbers) -> Table:
+    return run["wrong_word"]["by_row"]
+
+
 @dataclass
 class Study:
     runs: Runs
@@ -69,6 +77,7 @@ class Study:
             results["rows"] = {label: self.scores(label) for label in runs}
             results["differences"] = self.differences(with_facts="facts" in kinds)
         if "greedy" in kinds:
+            results["greedy"] = {label: self.greedy(label) for label in runs}
             results["questions"] = {" minus ".join(x): self.answers(x) for x in self.comparisons}
         if "damage" in kinds:
             results["damage"] = {label: self.damage(label) for label in runs}
@@ -99,6 +108,10 @@ class Study:
     def documents(self, label: str) -> list[int]:
         return self.runs[label][0]["documents"]
 
+    def documents_with_a_mistake(self, label: str) -> list[int]:
+        documents = self.documents(label)
+        return [documents[row] for row in self.runs[label][0]["wrong_word"]["rows"]]
+
     def against(
         self, label: str, by_row: ByRow, documents: list[int] | None = None
     ) -> dict[str, list[Bounds]]:
@@ -115,17 +128,21 @@ class Study:
         mean = mean_scores([seed["metrics"] for seed in seeds])
         return RowScores(mean=mean, runs=[seed["facts"] for seed in seeds])
 
+    def greedy(self, label: str) -> Scores:
+        means = self.table(label, greedy_by_row).mean((0, 1)).tolist()
+        return dict(zip(ROUGES, means, strict=True))
+
     def answers(self, comparison: Comparison) -> list[Interval]:
         """To the QUESTIONS, as one row's figure minus its baseline's."""
+        label, _ = comparison
         rouge2 = list(ROUGES).index("rouge2")
-        greedy = self.gaps(comparison, lambda run: run["greedy"])[..., rouge2]
+        greedy = self.gaps(comparison, greedy_by_row)[..., rouge2]
         with_beams = self.gaps(comparison, rouge_by_row)[..., rouge2]
-        run = self.runs[comparison[0]][0]
-        documents = run["documents"]
+        documents = self.documents(label)
         found = [interval(gaps, documents, LEVEL) for gaps in (greedy, greedy - with_beams)]
-        if rows := run["wrong_word"]["rows"]:
-            drops = self.gaps(comparison, lambda run: run["wrong_word"]["by_row"])[..., -1]
-            found.append(interval(drops, [documents[row] for row in rows], LEVEL))
+        if documents := self.documents_with_a_mistake(label):
+            drops = self.gaps(comparison, wrong_word_by_row)[..., -1]
+            found.append(interval(drops, documents, LEVEL))
         return found
 
     def damage(self, label: str) -> RowDamage:
@@ -137,20 +154,15 @@ class Study:
 
     def wrong_word(self) -> dict[str, RowWrongWord]:
         """It is empty if no test row allows a mistake."""
-
-        def by_row(run: RunNumbers) -> Table:
-            return run["wrong_word"]["by_row"]
-
         found = {}
-        for label, [run, *_] in self.runs.items():
-            documents = [run["documents"][row] for row in run["wrong_word"]["rows"]]
-            if documents:
-                table = self.table(label, by_row)
+        for label in self.runs:
+            if documents := self.documents_with_a_mistake(label):
+                table = self.table(label, wrong_word_by_row)
                 found[label] = RowWrongWord(
                     means=table.mean((0, 1)).tolist(),
                     rows=len(documents),
                     drop=bounds(table, documents)[-1],
-                    against=self.against(label, by_row, documents),
+                    against=self.against(label, wrong_word_by_row, documents),
                 )
         return found
 

@@ -12,6 +12,7 @@ import pytest
 import tiny
 from hypothesis import settings
 
+import rteafor
 from rteafor.app import cli
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -38,6 +39,14 @@ def hf_folders(tmp_path_factory):
 @pytest.fixture(params=tiny.FAMILIES)
 def hf_folder(request, hf_folders):
     return hf_folders[request.param]
+
+
+@pytest.fixture
+def summarizer(hf_folder):
+    """A summarizer that searches as one that we have trained does, with <s> forced."""
+    summarizer = rteafor.load(hf_folder)
+    rteafor.finetune(summarizer, tiny.pairs(1), steps=1, lr=0, max_len=16)
+    return summarizer
 
 
 @pytest.fixture(scope="session")

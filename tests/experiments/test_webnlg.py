@@ -69,7 +69,9 @@ def test_the_three_questions_are_answered_with_intervals_that_are_widened():
         return numbers | {"documents": range(40)}
 
     runs = {"a": [run(n, 3, 1, 2) for n in range(3)], "b": [run(n, 0, 0, 7) for n in range(3)]}
-    gain, extra, drop = Study(runs, [("a", "b")]).results(["greedy"])["questions"]["a minus b"]
+    results = Study(runs, [("a", "b")]).results(["greedy"])
+    assert results["greedy"]["a"]["rouge2"] == pytest.approx(3 * (1 + noise).mean())
+    gain, extra, drop = results["questions"]["a minus b"]
     usual = rteafor.difference(3 * (1 + noise), 0 * noise)
     assert gain["difference"] == pytest.approx(usual["difference"])
     assert gain["low"] < usual["low"] and usual["high"] < gain["high"]

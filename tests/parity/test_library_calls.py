@@ -19,13 +19,6 @@ from rteafor.support.explain import changes as explain_changes
 DOCUMENT, SUMMARY = tiny.pairs(4)[3]
 
 
-@pytest.fixture
-def summarizer(hf_folder):
-    summarizer = rteafor.load(hf_folder)
-    rteafor.finetune(summarizer, tiny.pairs(1), steps=1, lr=0, max_len=16)  # so that <s> is forced
-    return summarizer
-
-
 def in_hf(summarizer, folder):
     rteafor.export(summarizer, folder)
     return transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).requires_grad_(False)

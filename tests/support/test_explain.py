@@ -16,13 +16,6 @@ from rteafor.support.explain import changes as explain_changes
 DOCUMENT, SUMMARY = tiny.pairs(4)[3]
 
 
-@pytest.fixture
-def summarizer(hf_folder):
-    summarizer = rteafor.load(hf_folder)
-    rteafor.finetune(summarizer, tiny.pairs(1), steps=1, lr=0, max_len=16)  # so that <s> is forced
-    return summarizer
-
-
 @pytest.mark.parametrize(("prefix", "message"), [("a " * 99, "no room"), (["a", "b"], "one each")])
 def test_a_prefix_that_will_not_do(summarizer, prefix, message):
     with pytest.raises(rteafor.UserError, match=message):

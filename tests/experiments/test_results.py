@@ -63,9 +63,7 @@ def test_the_three_answers_follow_from_the_scores_by_row():
     for (_, figures, verdict), answer in zip(ANSWERS, answers, strict=True):
         assert pages.numbers(figures) == rounded(answer.values())
         assert (verdict == "Yes") == (answer["low"] * answer["high"] > 0)
-    assert stated("default, the gain is", ", with") == rounded(
-        interval(with_beams, documents).values()
-    )
+    assert stated("the gain is also", r"\. ") == rounded(interval(with_beams, documents).values())
 
 
 def test_the_readme_quotes_the_answers_as_they_stand():
@@ -82,7 +80,11 @@ def test_the_fair_study_s_other_figures_follow_from_its_results():
         assert pages.numbers(*table[label]) == rounded(rouge2 + wrong_word)
 
     lead = results["questions"][f"{RTEAFOR} minus {MASKING}"][0]
-    assert stated("masking alone by only", r"\. ") == rounded(lead.values())
+    assert stated("masking alone by only", ", though") == rounded(lead.values())
+
+    ours, theirs = (results["wrong_word"][x] for x in (RTEAFOR, TEACHER))
+    lead = ours["means"][1] - theirs["means"][1]
+    assert stated("is higher by", r"\. ") == rounded([lead, *ours["against"][TEACHER][1]])
 
     seconds = {x: fmean(run["seconds"] for run in results["rows"][x]["runs"]) for x in table}
     ratio = rounded([seconds[RTEAFOR] / seconds[TEACHER]], digits=1)

@@ -20,7 +20,7 @@ from rteafor.support.intervals import interval
 
 PAGE = pages.read("docs/results.md")
 README = pages.read("README.md")
-STUDIES = ["fair", "webnlg", "headlines", "pretrained"]
+HEADLINE_SEEDS = {"headlines": 5, "pretrained": 3}
 ANSWERS = pages.table(PAGE, "| Question |")
 
 
@@ -60,9 +60,12 @@ def test_the_three_answers_follow_from_the_scores_by_row():
         interval(greedy - with_beams, documents, LEVEL),
         interval(gaps("fair", "drop"), [documents[n] for n in by_row["rows_with_a_drop"]], LEVEL),
     ]
-    for (_, figures, verdict), answer in zip(ANSWERS, answers, strict=True):
+    for (_, figures, _), answer in zip(ANSWERS, answers, strict=True):
         assert pages.numbers(figures) == rounded(answer.values())
-        assert (verdict == "Yes") == (answer["low"] * answer["high"] > 0)
+
+    gain, extra_gain, drop = answers
+    by_the_plan = [gain["low"] > 0, extra_gain["low"] > 0, drop["high"] < 0]
+    assert [verdict == "Yes" for *_, verdict in ANSWERS] == by_the_plan
     assert stated("the gain is also", r"\. ") == rounded(interval(with_beams, documents).values())
 
 
@@ -103,7 +106,7 @@ def test_the_plot_shows_each_method_s_answers_beside_its_name():
         assert dots == [(answer["difference"], place) for place, answer in enumerate(answers)]
 
 
-def test_the_other_studies_figures_follow_from_their_runs():
+def test_the_gains_by_epochs_follow_from_the_runs():
     documents = saved("webnlg", "by_row")["documents"]
     expected = []
     for epochs in EPOCHS:
@@ -111,12 +114,17 @@ def test_the_other_studies_figures_follow_from_their_runs():
         expected += [*interval(gains, documents).values(), epochs]
     assert stated("gain in ROUGE-2 is", r"\. ") == rounded(expected)
 
-    tiny_gain, bart_gain = (interval(gaps(x, "rouge1"), range(1500)) for x in STUDIES[2:])
-    expected = [*tiny_gain.values(), *bart_gain.values()]
+
+def test_the_headlines_figures_follow_from_the_runs():
+    expected = []
+    for study, seeds in HEADLINE_SEEDS.items():
+        gains = gaps(study, "rouge1")
+        assert len(gains) == seeds
+        expected += interval(gains, range(1500)).values()
     assert stated("gain in ROUGE-1 is", r"\. ") == rounded(expected)
 
 
-@pytest.mark.parametrize("part", STUDIES)
+@pytest.mark.parametrize("part", ["fair", "webnlg", *HEADLINE_SEEDS])
 def test_the_reports_are_made_from_the_saved_numbers(command, tmp_path, part):
     folder = shutil.copytree(tiny.ROOT / "results" / part, tmp_path / part)
     out = command(part, "--redraw", "--out", folder, main=main).out

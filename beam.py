@@ -19,8 +19,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .model import KeysValues, Transformer
-from .support.fields import setting
+from rteafor.model import KeysValues, Transformer
+from rteafor.support.settings import setting
 
 
 @dataclass(frozen=True)

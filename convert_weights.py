@@ -1,25 +1,48 @@
-"""Hugging Face (HF) checkpoints of BART and PEGASUS to ours, and back. No weight changes.
+"""Hugging Face (HF) checkpoints of BART and PEGASUS to our model, and back. No weight changes.
 
     python convert_weights.py facebook/bart-large models/bart-large
     python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
 
-A checkpoint holds a config, which is the model's settings, and tensors. Ours and HF's hold the same
-values under other names, so each direction is a walk over the same tables of names. The files
-themselves are read and checked in support/loading.py.
+A checkpoint holds a config, which is the model's settings, its tensors, and the settings of its
+search. Ours and HF's hold the same values under other names, so each direction is a walk over the
+same tables of names. Those tables come first, then `load` and `export`, which use them.
 """
 
-if __name__ == "__main__":  # app/ reads the flags, and then imports this file to do the work
-    from app import convert_main
+import signal
 
-    raise SystemExit(convert_main())
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
 
+import json
+import pickle
 import re
+from dataclasses import replace
+from math import inf
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
-from .model import Config, Transformer, sinusoids
+from rteafor.beam import Search
+from rteafor.model import ACTIVATIONS, Config, Transformer, sinusoids
+from rteafor.support.files import (
+    ADAPTER,
+    Json,
+    check_fetched,
+    contents,
+    locate,
+    read_json,
+    read_versioned,
+    unfinished_run,
+)
+from rteafor.support.flags import Parser, path_name
+from rteafor.support.leakage import TRAINED_ON
+from rteafor.support.messages import UserError, as_command, notice, reading
+from rteafor.support.settings import choose, names
+from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, is_finite
+from rteafor.support.tokenizer import FILES, BartTokenizer, load_tokenizer
 
 # ---- The config. Ours is on the left, and HF's on the right. -------------------------------------
 
@@ -141,3 +164,304 @@ def weights_to_hf(model: Transformer) -> dict[str, Tensor]:
     hf = {f"model.{hf_name(name, family)}": x for name, x in model.state_dict().items()}
     hf["final_logits_bias"] = hf.pop("model.final_logits_bias")[None]  # HF's is (1, V)
     return hf
+
+
+# ---- The search's settings. ----------------------------------------------------------------------
+
+SEARCH_NAMES = {
+    "beam_size": "num_beams",
+    "min_len": "min_length",
+    "max_len": "max_length",
+    "length_penalty": "length_penalty",
+    "no_repeat_ngram": "no_repeat_ngram_size",
+    "early_stopping": "early_stopping",
+    "forced_bos": "forced_bos_token_id",
+    "forced_eos": "forced_eos_token_id",
+}
+# Those that our search lacks, with the value at which each does nothing.
+LACKED = {
+    "do_sample": None,
+    "suppress_tokens": None,
+    "begin_suppress_tokens": None,
+    "bad_words_ids": None,
+    "repetition_penalty": 1,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": None,
+    "exponential_decay_length_penalty": None,
+    "num_beam_groups": 1,
+}
+# Those that we apply, and those that have no effect on the best summary unless HF samples.
+KNOWN = [
+    *SEARCH_NAMES.values(),
+    *["min_new_tokens", "max_new_tokens", "force_bos_token_to_be_generated"],
+    *["decoder_start_token_id", "bos_token_id", "pad_token_id"],
+    *["temperature", "top_k", "top_p", "typical_p", "num_return_sequences"],
+    *["use_cache", "cache_implementation", "return_dict_in_generate"],
+    *["_from_model_config", "transformers_version"],
+]
+
+
+def search_from_hf(hf_config: Json, generation: Json, config: Config) -> tuple[Search, Json]:
+    """A checkpoint's own search, and those of its settings that ours cannot follow."""
+    hf = settings_in_force(hf_config, generation)
+    settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
+    settings["early_stopping"] = hf.get("early_stopping") is True  # HF's may also be "never"
+    unsupported = {key: value for key, value in hf.items() if not can_follow(key, value, config)}
+    return Search(**settings), unsupported
+
+
+def settings_in_force(hf_config: Json, generation: Json) -> Json:
+    if not generation:  # they used to stand in config.json
+        generation = {key: hf_config[key] for key in (*KNOWN, *LACKED) if key in hf_config}
+        generation["_from_model_config"] = True
+    hf = hf_config.get("task_specific_params", {}).get("summarization", {}) | generation
+    for end in "min", "max":
+        if f"{end}_new_tokens" in hf:  # these leave out the start token
+            hf[f"{end}_length"] = hf[f"{end}_new_tokens"] + 1
+    if hf.get("min_length", 0) > hf.get("max_length", inf):
+        hf["min_length"] = hf["max_length"]
+    if hf.get("force_bos_token_to_be_generated") and hf.get("_from_model_config"):
+        hf["forced_bos_token_id"] = hf_config.get("bos_token_id", 0)
+    return hf
+
+
+def can_follow(key: str, value: object, config: Config) -> bool:
+    """Whether our search either applies this setting, or loses nothing by leaving it out."""
+    if value == "never":  # a third kind of early_stopping
+        return False
+    if not value or key in KNOWN or key.startswith("output_"):
+        return True
+    harmless = config.eos_id if key == "eos_token_id" else LACKED.get(key)
+    return value in (harmless, [harmless])  # an id may be given as a list of ids
+
+
+def search_to_hf(search: Search, config: Config) -> Json:
+    hf = {theirs: getattr(search, ours) for ours, theirs in SEARCH_NAMES.items()}
+    hf |= {"pad_token_id": config.pad_id, "eos_token_id": config.eos_id}
+    return hf | {"decoder_start_token_id": config.start_id}
+
+
+# ---- Reading a checkpoint, in HF's format or in ours. --------------------------------------------
+
+AGAIN = "Copy or download it again"
+EXPORT_FORMAT = "rteafor_format_version"  # in the config of an export
+
+
+def load(name: str | Path) -> Summarizer:
+    """The model that a Hub name, an HF folder, a saved folder or a run's folder holds."""
+    folder = locate(name)
+    config = load_config(folder)
+    with torch.device("meta"):  # shapes without memory, since every weight is about to be replaced
+        model = Transformer(config)
+    with reading(f"A file of the model {name}", AGAIN):
+        for file in weight_files(folder) + [folder / name for name in FILES]:
+            check_fetched(file)
+        load_weights(folder, model)
+        tokenizer = load_tokenizer(folder, config.family)
+        search, unsupported = load_search(folder, config)
+        learned = load_learned(folder)
+    if tokenizer.size > config.vocab_size:
+        raise UserError(
+            f"The model's tokenizer has {tokenizer.size} ids, and its embedding {config.vocab_size}"
+            ". Copy in its own tokenizer, or call resize_token_embeddings in Transformers."
+        )
+    if unfinished := unfinished_run(folder):
+        notice(str(unfinished))
+    return Summarizer(model.eval(), tokenizer, search, unsupported, learned)
+
+
+def config_of(name: str | Path) -> Config:
+    """A model's config alone, so that a run can be refused before any weights are downloaded."""
+    return load_config(locate(name, weights=False))
+
+
+def load_weights(folder: Path, model: Transformer) -> None:
+    weights = read_tensors(folder)
+    if not is_our_format(folder):
+        weights = weights_from_hf(weights, model)
+    check_weights(weights, model)
+    model.load_state_dict(weights, assign=True)
+
+
+def load_learned(folder: Path) -> set[str]:
+    """The hashes of the rows that the model has learned, if it was trained here."""
+    path = folder / TRAINED_ON
+    hashes = set(path.read_text().split()) if path.exists() else set()
+    config = read_json(folder / "config.json")
+    version = config.get("format_version") or config.get(EXPORT_FORMAT, 0)
+    if version < MODEL_FORMAT and (hashes or version == 1):
+        from rteafor.extras.old_formats import learned_by_old_model
+
+        return learned_by_old_model(folder, hashes)
+    return hashes
+
+
+def is_our_format(folder: Path) -> bool:
+    return "format_version" in read_json(folder / "config.json")
+
+
+def load_config(folder: Path) -> Config:
+    path = folder / "config.json"
+    with reading(path, AGAIN):
+        if is_our_format(folder):
+            stored = read_versioned(path, MODEL_FORMAT)
+            del stored["format_version"]
+            config = Config(**stored)
+        else:
+            config = config_from_hf(hf_config(folder))
+        if config.activation not in ACTIVATIONS:
+            raise UserError(f"The model's activation is {config.activation}. Use gelu or relu.")
+        for name, value in vars(config).items():
+            if not is_possible(name, value, config):
+                raise ValueError(f"its {name} is {value!r}")
+        return config
+
+
+def is_possible(name: str, value: Any, config: Config) -> bool:
+    if name.endswith("dropout"):
+        return 0 <= value < 1
+    if name.endswith(("_id", "_bos", "_eos")):
+        return type(value) is int and 0 <= value < config.vocab_size
+    if name == "heads":
+        return type(value) is int and value > 0 and config.width % value == 0
+    if name == "family":
+        return value in HF_DEFAULTS
+    if Config.__annotations__[name] is int:
+        return type(value) is int and value > 0
+    return True
+
+
+def hf_config(folder: Path) -> Json:
+    hf = read_json(folder / "config.json")
+    family = hf.get("model_type")
+    if family not in HF_DEFAULTS:
+        raise UserError(f"The model's architecture is {family}. Use a BART or a PEGASUS.")
+    if any(hf[f"decoder_{x}"] != hf[f"encoder_{x}"] for x in ("attention_heads", "ffn_dim")):
+        raise UserError("The model's decoder has other layers than its encoder. Use another model.")
+
+    # HF's search starts with the token that generation_config.json names, else with that file's
+    # BOS, else with the token that config.json names. If that one is null, it starts with BOS.
+    generation = read_json(folder / "generation_config.json")
+    with_nulls = json.loads((folder / "config.json").read_bytes())
+    start = "decoder_start_token_id"
+    if start in generation:
+        hf[start] = generation[start]
+    elif "bos_token_id" in generation:
+        hf[start] = generation["bos_token_id"]
+    elif start in with_nulls and with_nulls[start] is None:
+        hf[start] = hf.get("bos_token_id", 0)
+    return hf
+
+
+def load_search(folder: Path, config: Config) -> tuple[Search, Json]:
+    """The model's own search, and those of its settings that our search lacks."""
+    if is_our_format(folder):
+        saved = json.loads((folder / "search.json").read_bytes())
+        search = Search(**{name: saved[name] for name in names(Search)})
+        unsupported = dict(saved.get("unsupported", {}))
+    else:
+        hf = read_json(folder / "config.json")
+        generation = read_json(folder / "generation_config.json")
+        search, unsupported = search_from_hf(hf, generation, config)
+        stated = read_json(folder / "tokenizer_config.json").get("model_max_length", inf)
+        search = replace(search, max_source_len=min(stated, config.max_positions))
+
+    for name in "forced_bos", "forced_eos":
+        token = getattr(search, name)
+        if token is not None and not is_possible(name, token, config):
+            raise ValueError(f"its {name} is {token!r}")
+    try:
+        return choose(search, {}), unsupported
+    except UserError as error:  # nobody typed this value, so it is the file that is damaged
+        raise ValueError(str(error).removesuffix(" Change it.")) from error
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in "model.safetensors", "pytorch_model.bin":
+        if (folder / name).exists():
+            return [folder / name]
+        if shards := read_json(folder / f"{name}.index.json").get("weight_map"):
+            return [folder / shard for shard in sorted(set(shards.values()))]
+    raise UserError(
+        f"{folder} has no model.safetensors or pytorch_model.bin. Copy the weights in. A state "
+        "dict from torch.save must be named pytorch_model.bin."
+    )
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    """Every tensor in a folder: safetensors or pickles, in one file or in shards."""
+    tensors: dict[str, Tensor] = {}
+    for file in weight_files(folder):
+        if file.suffix == ".safetensors":  # not mapped, because Windows could not then replace it
+            tensors |= load_file(file, backend="pread")
+            continue
+        try:
+            saved = torch.load(file, map_location="cpu", weights_only=True)  # it may not run code
+        except pickle.UnpicklingError as error:
+            problem = "holds more than weights, or is damaged"
+            raise UserError(f"{file} {problem}. Use safetensors.") from error
+        tensors |= saved.get("state_dict", saved)  # Lightning keeps them there
+    if any(".lora_" in name for name in tensors):
+        raise UserError(ADAPTER)
+    if len(set(map(unwrapped, tensors))) < len(tensors):
+        raise UserError(f"{folder} holds the tensors of several models. Save the one to use alone.")
+    return tensors
+
+
+def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
+    remedy = "Use a whole summarization checkpoint, whose embeddings and output head are tied."
+    if missing := sorted(model.state_dict().keys() - weights.keys()):
+        name = hf_name(missing[0], model.config.family)
+        raise UserError(f"The model's tensor {name} is missing. {remedy}")
+    if unknown := sorted(weights.keys() - model.state_dict().keys()):
+        raise UserError(f"The model's tensor {unknown[0]} is unknown. {remedy}")
+    if not is_finite(weights):
+        raise UserError("Some of the model's weights are NaN or infinite. Use an earlier save.")
+
+
+# ---- Writing one in HF's format. `Summarizer.save` writes ours. ----------------------------------
+
+
+def export(summarizer: Summarizer, folder: str | Path) -> None:
+    """Write a new folder on which Transformers' bare `generate()` gives our summaries."""
+    folder = Path(folder).expanduser().resolve()
+    if contents(folder):
+        raise UserError(f"{folder} is not empty. Name a new folder.")
+    config, search, tokenizer = summarizer.model.config, summarizer.search, summarizer.tokenizer
+    tokenizer_config = {
+        "tokenizer_class": f"{config.family.title()}Tokenizer",
+        "model_max_length": search.max_source_len,
+        "split_special_tokens": True,  # a "</s>" in an article stays text
+    }
+    if isinstance(tokenizer, BartTokenizer):
+        tokenizer_config["add_prefix_space"] = tokenizer.bpe.pre_tokenizer.add_prefix_space
+    ours = {"forced_eos_token_id": search.forced_eos, EXPORT_FORMAT: MODEL_FORMAT}
+    json_files = {
+        "config": config_to_hf(config) | ours,
+        "generation_config": search_to_hf(search, config) | summarizer.unsupported,
+        "tokenizer_config": tokenizer_config,
+    }
+    summarizer.write(folder, weights_to_hf(summarizer.model), json_files)
+
+
+@as_command()
+def main(argv: list[str] | None = None) -> None:
+    parser = Parser(description="Convert a BART or PEGASUS checkpoint to our format, or back.")
+    parser.add_argument("source", type=path_name, help="a Hub name, or a model's or run's folder")
+    parser.add_argument("dest", type=path_name, help="the folder to write: a new or empty one")
+    parser.add_argument("--to-hf", action="store_true", help="write Hugging Face's format")
+    flags = parser.typed(argv)
+
+    folder = Path(flags["dest"]).expanduser()
+    if contents(folder):
+        raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
+    summarizer = load(flags["source"])
+    if flags["to_hf"]:
+        export(summarizer, folder)
+    else:
+        summarizer.save(folder)
+    print(folder)
+
+
+if __name__ == "__main__":
+    main()

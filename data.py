@@ -1,4 +1,4 @@
-"""From (document, summary) pairs to the batches that the model trains on.
+"""From XSum and CNN/DailyMail to pairs of texts, and from pairs to the batches that train a model.
 
 A tokenizer spells a text as a list of ids. The decoder learns each id of a summary from the ids
 before it, so its input is the summary moved one place right, behind a start token:
@@ -19,14 +19,79 @@ Shapes: B documents, S source tokens, T target tokens.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from rteafor.support.messages import UserError, cause
+
+if TYPE_CHECKING:
+    from datasets import DatasetDict
+
+# ---- The data sets, which `datasets` downloads from the Hugging Face Hub. ------------------------
+
 Pair = tuple[str, str]  # a document and its summary
+SPLITS = ("train", "validation", "test")
+DATASETS = {
+    # The name on the Hub, and the columns of the documents and of the summaries.
+    "xsum": ("EdinburghNLP/xsum", "document", "summary"),
+    "cnndm": ("abisee/cnn_dailymail:3.0.0", "article", "highlights"),
+}
+
+
+class Row(NamedTuple):
+    id: str
+    document: str
+    summaries: tuple[str, ...]  # XSum and CNN/DM have one. A user's file may have none or several
+
+    @property
+    def references(self) -> list[str]:
+        return [summary for summary in self.summaries if summary.strip()]
+
+    @property
+    def summary(self) -> str:
+        """The one to train on."""
+        return next(iter(self.references), "")
+
+    @property
+    def pair(self) -> Pair:
+        return self.document, self.summary
+
+
+Splits = dict[str, list[Row]]  # by the split's name
+
+
+def load_splits(dataset: str, wanted: Sequence[str] = SPLITS) -> Splits:
+    """The rows of "xsum" or "cnndm"."""
+    hub_name, source, target = DATASETS[dataset]
+    tables = download(hub_name)
+    splits = {}
+    for split in wanted:
+        columns = tables[split].to_dict()
+        rows = zip(columns["id"], columns[source], columns[target], strict=True)
+        splits[split] = [Row(id, document, (summary,)) for id, document, summary in rows]
+    return splits
+
+
+def download(hub_name: str) -> "DatasetDict":
+    """A data set's tables. A configuration may follow its name, after a colon."""
+    import datasets  # here, because importing it takes a second
+
+    repository, _, config = hub_name.partition(":")
+    try:
+        return datasets.load_dataset(repository, config or None)
+    except Exception as error:  # it passes on the errors of every library beneath it
+        raise UserError(
+            f"{repository} is not a file or folder here, and the Hugging Face Hub did not deliver "
+            f"it ({cause(error)}). Check the name and the connection; a configuration goes after a "
+            "colon. Or give --dataset a folder of splits."
+        ) from error
+
+
+# ---- From pairs to batches. ----------------------------------------------------------------------
 
 
 class Tokenizer(Protocol):

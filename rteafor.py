@@ -9,65 +9,90 @@ stand in for mistakes, and asks for the same prediction from both. The rest is o
     python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
 
-The steps of such a command, each with its function. app/runs/training.py sets them going.
+This file has the equations, the methods, their settings, the training loop, and at its end `main`,
+which runs such a command. These are its steps, each with its function.
 
-    load        load                      support/loading.py    HF's weights, into model.py
-    pairs       load_splits               app/files/corpus.py   (document, summary) texts
+    pairs       load_splits               data.py               (document, summary) texts
+    load        load                      convert_weights.py    HF's weights, into model.py
     batches     Batcher.updates           data.py               16 pairs an update, as token ids
     loss        paired_forward            rteafor.py            the two views, and Eqs. 2-5
     update      Trainer.train_step        rteafor.py            the gradient, then a step of AdamW
     validate    Validation                support/validation.py how well it writes held-out pairs
-    save        save                      support/saving.py     the weights that wrote them best
     search      beam_search               beam.py               a summary of each test document
-    ROUGE       rouge                     support/scores.py     their overlap with the references
+    ROUGE       mean_rouge                support/scores.py     their overlap with the references
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
 """
 
-if __name__ == "__main__":  # app/ reads the flags, and then imports this file to do the work
-    from app import main
+import signal
+import sys
+from pathlib import Path
 
-    raise SystemExit(main())
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
+# In a checkout, this file stands for the package `rteafor`, under whatever name it was copied to.
+# Python takes any module with a __path__ for a package, and looks for its other files there.
+if not __package__:
+    __path__ = [str(Path(__file__).resolve().parent)]
+    sys.modules["rteafor"] = sys.modules[__name__]
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, inf, isfinite
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-# In a checkout, this file must act as a package, so that `from .beam import ...` works. Python
-# takes any module with a __path__ for a package, and looks for its other files there.
-if not __package__:
-    __path__ = __spec__.submodule_search_locations = [str(Path(__file__).resolve().parent)]
-    __package__ = __name__
-
-from .beam import Search
-from .data import Batch, Update
-from .model import Config, Transformer
-from .support import devices, finetuning, inputs, memory, methods, recipes, settings
-from .support.explain import Equations, View, explained
-from .support.fields import setting
-from .support.intervals import difference as difference
-from .support.leakage import TrainingData
-from .support.loading import load as load
-from .support.messages import UserError as UserError
-from .support.messages import named
-from .support.saving import export as export
-from .support.scores import rouge as rouge
-from .support.settings import Settings
-from .support.sizing import choose_machine
-from .support.summarizer import Summarizer as Summarizer
-from .support.text_checks import check_pairs
-from .support.time_budget import fit_into_hours
-from .support.tiny import FROM_SCRATCH
-from .support.tiny import untrained as untrained
-from .support.validation import Validation
+from rteafor.beam import Search
+from rteafor.convert_weights import config_of
+from rteafor.convert_weights import export as export
+from rteafor.convert_weights import load as load
+from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
+from rteafor.model import Config, Transformer
+from rteafor.support import devices
+from rteafor.support.checkpoints import BestInMemory, Checkpoints
+from rteafor.support.files import code_fingerprint
+from rteafor.support.flags import (
+    Flags,
+    Options,
+    Reading,
+    Variant,
+    announce,
+    choose_options,
+    choose_own_search,
+    choose_variant,
+    flag_fields,
+    follows_the_paper,
+    method_named,
+    read_flags,
+)
+from rteafor.support.leakage import TrainingData, training_data
+from rteafor.support.messages import UserError as UserError
+from rteafor.support.messages import as_command, named
+from rteafor.support.results import EvaluationRun, Result
+from rteafor.support.run import TrainingRun, may_have_begun
+from rteafor.support.scores import mean_rouge
+from rteafor.support.scores import rouge as rouge
+from rteafor.support.settings import (
+    Settings,
+    bind,
+    check_keywords,
+    choose_recipe,
+    names,
+    one_of,
+    pick,
+    setting,
+    unused_settings,
+)
+from rteafor.support.sizing import check_gpu_memory, choose_machine
+from rteafor.support.summarizer import SEARCH, choose_search
+from rteafor.support.summarizer import Summarizer as Summarizer
+from rteafor.support.text_checks import check_logits, check_pairs
+from rteafor.support.validation import Validation
 
 ALPHA = 0.04  # α, the weight of the KL term
 BETA = 0.4  # β, the chance that a token is masked
@@ -112,7 +137,7 @@ def rteafor_loss(
 ) -> Loss:
     """The loss, from the logits (B, T, V) of the two views and labels (B, T) padded with -100."""
     if check and not torch.compiler.is_compiling():
-        inputs.check_logits(clean_logits, masked_logits, labels)
+        check_logits(clean_logits, masked_logits, labels)
     log_p = clean_logits.float().log_softmax(-1)  # p = p(· | t_<i, s), over the vocabulary
     log_q = masked_logits.float().log_softmax(-1)  # q = p(· | t'_<i, s)
 
@@ -171,7 +196,7 @@ def paired_forward(
     label_smoothing: float,
     predict: Callable[[Transformer, Batch, Tensor], tuple[Tensor, Tensor]] = predict_views,
 ) -> Loss:
-    """R-TeaFor. The paper's Table 2 tries other `predict`s, which are in app/runs/ablations.py."""
+    """R-TeaFor. The paper's Table 2 tries other `predict`s, which are in extras/ablations.py."""
     masked = mask_tokens(batch.prefix, mask_id, beta, keep)
     p_logits, q_logits = predict(model, batch, masked)
     return rteafor_loss(p_logits, q_logits, batch.labels, alpha, label_smoothing, check=False)
@@ -233,6 +258,8 @@ METHODS: dict[str, Method] = {
 
 WARMUP = 500
 PEGASUS_LR = 1e-4
+# A model from scratch needs far larger steps, and soon learns its rows by heart.
+FROM_SCRATCH = {"lr": 3e-3, "batch_size": 32, "epochs": 8, "weight_decay": 0.6}
 
 
 @dataclass(frozen=True)
@@ -259,7 +286,11 @@ class LoopSettings:
 class Recipe(LoopSettings):
     """The loop's settings, with the method and its own."""
 
-    method: Method = setting(paired_forward, "the training method")
+    method: Method = setting(
+        paired_forward,
+        f"{', '.join(METHODS)}, or FILE.py:FUNCTION (default: rteafor). pairwise has no mask, and "
+        "augmentation has no KL term",
+    )
     alpha: float = setting(ALPHA, "the weight of the KL term, Eq. 5", low=0)
     beta: float = setting(BETA, "the chance that a token is masked, Eq. 2", low=0, high=1)
     label_smoothing: float = setting(
@@ -272,6 +303,8 @@ class Recipe(LoopSettings):
         warmup = min(WARMUP, steps // 10) if self.warmup is None else self.warmup
         return replace(self, steps=steps, warmup=warmup)
 
+
+FLAGS = flag_fields(Recipe)  # with those of the search, the machine and the command itself
 
 # Table 3 of the paper. Its other rows are the same for both data sets, and are defaults above.
 # fmt: off
@@ -304,9 +337,13 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
     if config.from_scratch:
         defaults.update(FROM_SCRATCH)
     defaults.update(preset)
-    recipe = recipes.choose_recipe(Recipe, METHODS, defaults, chosen, config)
-    search = recipes.search_after(recipe, preset, chosen, config)
-    return recipe, search
+    recipe = choose_recipe(Recipe, METHODS, defaults, chosen, config)
+
+    # The model will read as much of a document as it was trained on, and write as much.
+    search = replace(Search(**pick(SEARCH, preset)), max_source_len=recipe.max_source_len)
+    if "max_target_len" in chosen or "max_len" not in preset:
+        search = replace(search, max_len=recipe.max_target_len)
+    return recipe, choose_search(search, chosen, config)
 
 
 # ---- The loop. Nothing in it knows which method it is running. -----------------------------------
@@ -356,18 +393,21 @@ class Trainer:
         search: Search,
         machine: devices.Machine,
     ) -> None:
-        summarizer.prepare_to_learn(recipe, search)
         self.summarizer = summarizer
         self.data = data
-        self.recipe = recipe.for_rows(len(data.pairs))
+        self.recipe = recipe = recipe.for_rows(len(data.pairs))
         self.machine = machine
+        arguments = vars(recipe) | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
+        self.method = bind(recipe.method, arguments, machine.compile)
+        self.batcher = summarizer.batcher(recipe, machine)
+        self.validation = Validation(data, summarizer.learned, recipe, self.batcher, machine)
+        self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
+
+        # Only now that nothing is left to refuse does the summarizer change.
+        summarizer.prepare_to_learn(recipe, search)
         self.model = summarizer.model.to(machine.device)
-        self.batcher = summarizer.batcher(self.recipe, machine)
-        self.method = methods.bind(self.recipe, summarizer, machine)
         self.optimizer = make_optimizer(self.model, recipe.weight_decay)
         self.scaler = devices.grad_scaler(machine)  # it only acts in float16
-        self.validation = Validation(data, summarizer.learned, self.recipe, self.batcher, machine)
-        self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
 
     def train_step(self, update: Update) -> Metrics:
         """One update: the micro-batches' gradients add up, and then the weights move."""
@@ -425,11 +465,25 @@ class Trainer:
                 is_best = validation_score(metrics) >= validation_score(self.best)
             if is_best:
                 self.best = metrics
-            memory.release_memory(self.machine.device)
+            devices.release_memory(self.machine.device)
             yield metrics, is_best
 
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint holds. The order of the rows and all chance follow from the step."""
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
 
-# ---- The library. A script calls these, and the command uses the same pieces. --------------------
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:  # it is empty unless the run was in float16
+            self.scaler.load_state_dict(state["scaler"])
+
+
+# ---- The library. A script calls this in place of `main`, and it drives the same loop. -----------
 
 
 def finetune(
@@ -446,32 +500,150 @@ def finetune(
     The summarizer keeps the weights that did best on the `validation` pairs, or else the last.
     """
     began = time.monotonic()
-    finetuning.check_chosen(chosen, Recipe)
+    others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
+    check_keywords(chosen, [*names(Recipe), *SEARCH, *others])
     config = summarizer.model.config
-    recipe, search = make_recipe(config, finetuning.preset_named(preset, PRESETS), chosen)
+    preset_values = {} if preset is None else PRESETS[one_of("preset", preset, PRESETS)]
+    recipe, search = make_recipe(config, preset_values, chosen)
     machine = choose_machine(config, search, chosen)
-    data = finetuning.read_data(pairs, validation)
+    data = training_data(pairs, validation)
     check_pairs(summarizer.tokenizer, data.pairs, recipe)
+    if recipe.hours is not None:
+        from rteafor.extras.time_budget import fit_into_hours
 
-    make_trainer = partial(Trainer, summarizer, data, search=search, machine=machine)
-    with summarizer.restored_on_error():
-        if recipe.hours is not None:
-            recipe = fit_into_hours(make_trainer, recipe, began)
-        trainer = make_trainer(recipe)
-    return finetuning.fit_and_keep_best(trainer, progress)
+        recipe = fit_into_hours(summarizer, data, recipe, search, machine, began)
+
+    trainer = Trainer(summarizer, data, recipe, search, machine)
+    with BestInMemory(trainer, progress) as kept:
+        for metrics, is_best in trainer.fit():
+            kept.after_update(metrics, is_best)
+    return kept.log
 
 
-def explain(
-    summarizers: Summarizer | Mapping[str, Summarizer],
-    document: str,
-    summary: str | None = None,  # else the first model's own
-    *,
-    alpha: float = ALPHA,
-    beta: float = BETA,
-    seed: int = 0,
-    **options: object,  # `about`, `mistakes`, and those of `summarize`
-) -> View:
-    """The two views of one summary, what follows a wrong word in it, and the search, as a page."""
-    settings.choose(Recipe(), {"alpha": alpha, "beta": beta, "seed": seed})  # checks their limits
-    equations = Equations(partial(mask_tokens, beta=beta), rteafor_loss, alpha, seed)
-    return explained(summarizers, document, summary, equations, options)
+IN_EXTRAS = "demo", "difference", "explain", "untrained"
+
+
+def __getattr__(name: str) -> Any:
+    """The rest of the library is in extras/, which is imported at first use."""
+    if name not in IN_EXTRAS:
+        raise AttributeError(f"module 'rteafor' has no attribute {name!r}")
+    from rteafor.extras import library
+
+    return getattr(library, name)
+
+
+# ---- The command. `main`, at the end, calls the functions before it in their order. --------------
+
+
+THIS_FILE = Path(__file__).resolve()
+
+
+def read_settings(flags: Flags) -> tuple[Options, Recipe, Search, devices.Machine]:
+    """All that the flags decide. A wrong one is refused here, before any large download."""
+    options, preset = choose_options(flags, PRESETS)
+    method = method_named(flags.get("method", "rteafor"), METHODS)
+    options = replace(
+        options,
+        method_name=method.name,
+        variant=choose_variant(flags, method.function),
+        began=time.monotonic(),
+        code=code_fingerprint(THIS_FILE, method.file),
+        is_papers_recipe=follows_the_paper(flags),
+    )
+    config = options.scratch or config_of(options.model)
+    recipe, search = make_recipe(config, preset, flags | {"method": method.function})
+    machine = choose_machine(config, search, flags, options.variant.encoder_passes)
+    machine = replace(machine, rank=devices.RANK, world_size=devices.WORLD_SIZE)
+    if not may_have_begun(options):  # a finished run needs no GPU
+        check_gpu_memory(options.model, config, recipe, machine)
+    return options, recipe, search, machine
+
+
+def read_data(options: Options, wanted: Sequence[str] = SPLITS) -> Splits:
+    if options.dataset in DATASETS and options.reading == Reading():
+        return load_splits(options.dataset, wanted)
+    from rteafor.extras import corpus  # the demo, the headlines, or the user's own files
+
+    return corpus.read_splits(options, wanted)
+
+
+def train(run: TrainingRun, recipe: Recipe) -> None:
+    """Make the updates that the run still lacks. If it was stopped, it goes on from there."""
+    data = run.data()
+    run.check_machine()
+    with run.locked():
+        run.announce(unused_settings(recipe.method, METHODS.values(), Recipe))
+        summarizer = run.start
+        if summarizer is None or recipe.hours is not None or run.options.variant != Variant():
+            from rteafor.extras.departures import prepare
+
+            summarizer, recipe = prepare(run, data, recipe)
+        check_pairs(summarizer.tokenizer, data.pairs, recipe)
+
+        trainer = Trainer(summarizer, data, recipe, run.search, run.machine)
+        with Checkpoints(run, trainer) as checkpoints:
+            for metrics, is_best in trainer.fit(checkpoints.done):
+                checkpoints.after_update(metrics, is_best)  # log it, and now and then save
+
+
+def search_and_score(result: Result) -> None:
+    """Summarize the test documents, and score the summaries, unless that was done before."""
+    if result.is_finished():
+        return
+    with result.run.locked():
+        summaries = result.summarize()  # `beam_search`, a batch of documents at a time
+        scores = mean_rouge(*result.to_score(summaries), progress=sys.stderr.isatty())
+        result.save(summaries, scores)
+
+
+def load_to_search(flags: Flags) -> tuple[Options, Summarizer, devices.Machine]:
+    """For the commands that do not train: the model, set to search as the flags ask."""
+    options, preset = choose_options(flags, PRESETS)
+    if options.scratch:
+        raise UserError(f"{options.model} knows nothing yet. Train it, and name its run's folder.")
+    summarizer = load(options.model)
+    summarizer.search = choose_own_search(summarizer, preset, flags)
+    return options, summarizer, choose_machine(summarizer.model.config, summarizer.search, flags)
+
+
+def evaluation(flags: Flags) -> Result:
+    """`python rteafor.py evaluate` scores a model that has been trained already."""
+    options, summarizer, machine = load_to_search(flags)
+    options = replace(options, code=code_fingerprint(THIS_FILE))
+    rows = read_data(options, [options.split])[options.split]
+    run = EvaluationRun(options, machine, summarizer, rows)
+    announce(run.settings)
+    return Result(run, summarizer)
+
+
+@as_command()  # it turns a UserError into a message and an exit code
+def main(argv: list[str] | None = None) -> None:
+    devices.keep_freed_memory()
+    command, flags = read_flags(argv, FLAGS)
+    if command not in ("train", "evaluate"):
+        from rteafor.extras.commands import OTHER_COMMANDS
+
+        return OTHER_COMMANDS[command](flags)
+
+    if command == "evaluate":
+        result = evaluation(flags)
+    else:
+        options, recipe, search, machine = read_settings(flags)
+        splits = read_data(options)
+        with devices.joined(machine.device):  # with the other processes, if torchrun started any
+            summarizer = None if options.scratch else load(options.model)
+            run = TrainingRun(options, recipe, search, machine, splits, summarizer)  # its folder
+            if not run.has_finished_training():
+                train(run, recipe)
+        if machine.rank > 0:
+            return
+        summarizer = run.best_model()
+        result = Result(run, summarizer)
+
+    search_and_score(result)
+    result.publish()  # predictions.jsonl and metrics.json, in the run's folder
+    result.show()
+
+
+if __name__ == "__main__":
+    main()

@@ -14,8 +14,8 @@ from statistics import median
 
 import torch
 
-from rteafor.app.console import note
-from rteafor.support.memory import keep_freed_memory
+from rteafor.support.devices import keep_freed_memory
+from rteafor.support.messages import note
 
 from .contestants import Ids, Job
 

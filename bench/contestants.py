@@ -13,12 +13,10 @@ import torch
 import rteafor
 from rteafor import data
 from rteafor.beam import beam_search
-from rteafor.convert_weights import config_to_hf
-from rteafor.support.devices import DTYPES, for_search
-from rteafor.support.hf_search import search_to_hf
-from rteafor.support.hub import locate
+from rteafor.convert_weights import config_to_hf, search_to_hf
+from rteafor.support.devices import DTYPES, for_search, release_memory
+from rteafor.support.files import locate
 from rteafor.support.leakage import TrainingData
-from rteafor.support.memory import release_memory
 from rteafor.support.tokenizer import BartTokenizer, Tokenizer
 
 from .workload import RANDOM, Workload

@@ -19,17 +19,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rteafor
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser
-from rteafor.app.machine import checks
 from rteafor.beam import Search
 from rteafor.data import cost
 from rteafor.model import Config
-from rteafor.support import hardware, sizing
+from rteafor.support import sizing
 from rteafor.support.devices import Machine
+from rteafor.support.flags import Parser
 from rteafor.support.leakage import TrainingData
-from rteafor.support.messages import suppress_notices
-from rteafor.support.settings import Settings
+from rteafor.support.messages import as_command, suppress_notices
+from rteafor.support.settings import Settings, pick
 
 from .workload import RANDOM, random_model, shrunk
 
@@ -105,7 +103,7 @@ def measure_search(summarizer: rteafor.Summarizer, machine: Machine) -> tuple[fl
 def measure(config: Config, preset: Settings, device: str) -> list[str]:
     recipe, search = rteafor.make_recipe(config, preset, {"steps": 3 if device == "cpu" else 8})
     machine = sizing.choose_machine(config, search, {"device": device})
-    checks.check_gpu_memory("it", config, recipe, machine)
+    sizing.check_gpu_memory("it", config, recipe, machine)
     summarizer = random_model(config)
     seconds, operators, training_memory = measure_training(summarizer, recipe, search, machine)
     summary_seconds, search_memory = measure_search(summarizer, machine)
@@ -123,10 +121,10 @@ def measure(config: Config, preset: Settings, device: str) -> list[str]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(description=__doc__)
-    parser.add_settings(["device"])
+    parser.add_settings(pick(["device"], rteafor.FLAGS))
     with as_command(), suppress_notices():
-        device = hardware.choose_device(parser.typed(argv).get("device"))
-        print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
+        device = sizing.choose_device(parser.typed(argv).get("device"))
+        print(f"{sizing.describe(device)}, torch {torch.__version__}\n")
         print(f"| {' | '.join(COLUMNS)} |")
         print("|---" * len(COLUMNS) + "|")
         for (name, config), preset in product(RANDOM.items(), rteafor.PRESETS):

@@ -14,8 +14,9 @@ import torch
 import rteafor
 from docs import plain
 from rteafor import beam, data
-from rteafor.app.console import as_command
 from rteafor.model import Transformer
+from rteafor.support.devices import keep_freed_memory
+from rteafor.support.messages import as_command
 
 from .workload import test_pairs
 
@@ -95,6 +96,7 @@ def search(model: Transformer, batch: data.Batch) -> None:
 
 if __name__ == "__main__":
     with as_command():
+        keep_freed_memory()
         pairs = test_pairs("xsum")
         summarizer = rteafor.load("facebook/bart-base")
         batcher = data.Batcher(summarizer.tokenizer, summarizer.model.config.start_id, S, T, 2048)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 import rteafor
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser
 from rteafor.data import Batch, Batcher
 from rteafor.support.devices import Machine, for_search
+from rteafor.support.flags import Parser
+from rteafor.support.messages import as_command
 
 from .workload import test_pairs
 

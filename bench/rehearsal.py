@@ -20,11 +20,12 @@ from tempfile import TemporaryDirectory
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 
 import rteafor
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser
 from rteafor.beam import Search
 from rteafor.model import Config, Transformer
-from rteafor.support import hardware
+from rteafor.support import sizing
+from rteafor.support.flags import Parser
+from rteafor.support.messages import as_command
+from rteafor.support.settings import pick
 from rteafor.support.tokenizer import BartTokenizer
 
 from .workload import BART, shrunk
@@ -98,9 +99,9 @@ def rehearse(device: str, folder: Path) -> str:
 
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(description=__doc__)
-    parser.add_settings(["device"])
+    parser.add_settings(pick(["device"], rteafor.FLAGS))
     with as_command(), TemporaryDirectory() as folder:
-        device = hardware.choose_device(parser.typed(argv).get("device"))
+        device = sizing.choose_device(parser.typed(argv).get("device"))
         print(rehearse(device, Path(folder)))
 
 

@@ -12,15 +12,15 @@ from tempfile import TemporaryDirectory
 import torch
 
 import rteafor
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser
-from rteafor.app.options import Flags
-from rteafor.app.runs import models
+from rteafor.convert_weights import config_of
 from rteafor.data import Batcher
-from rteafor.support import hardware, sizing
+from rteafor.support import sizing
 from rteafor.support.devices import DTYPES
-from rteafor.support.hub import locate
-from rteafor.support.settings import SEARCH, one_of, pick
+from rteafor.support.files import locate
+from rteafor.support.flags import Flags, Parser
+from rteafor.support.messages import as_command
+from rteafor.support.settings import one_of, pick
+from rteafor.support.summarizer import SEARCH
 
 from . import contestants
 from .contest import Entry, race
@@ -70,7 +70,7 @@ def report(work: Workload, entries: list[Entry]) -> None:
     device = work.machine.device
     precision = work.machine.search_precision if ours.result else work.machine.precision
     print(f"\n{work.model}, {len(work.pairs)} rows, {precision}")
-    print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
+    print(f"{sizing.describe(device)}, torch {torch.__version__}\n")
     print("| | Batch | Seconds (range) | Ratio | Peak GB | Summaries equal to ours |")
     print("|---|---|---|---|---|---|")
     for entry in entries:
@@ -88,7 +88,7 @@ def report(work: Workload, entries: list[Entry]) -> None:
         print(f"| {' | '.join(cells)} |")
 
     size = 2048 if device == "cpu" else 8192
-    peak = hardware.product_rate(device, DTYPES[precision], size, tries=20)
+    peak = sizing.product_rate(device, DTYPES[precision], size, tries=20)
     share = share_of_products(work, ours, peak)
     print(f"\nAt their best, {peak / 1e9:,.0f} GFLOP/s, our products take {share:.0%} of our time.")
 
@@ -98,8 +98,8 @@ def run(typed: Flags) -> None:
     is_training = typed["work"] == "training"
     preset = one_of("preset", typed.get("preset", "xsum"), rteafor.PRESETS)
     model = typed.get("model", "facebook/bart-base" if is_training else "facebook/bart-large-cnn")
-    config = RANDOM.get(model) or models.configuration(model)
-    scale = 4 if hardware.choose_device(typed.get("device")).startswith("cuda") else 1
+    config = RANDOM.get(model) or config_of(model)
+    scale = 4 if sizing.choose_device(typed.get("device")).startswith("cuda") else 1
     chosen = {"batch_size": 8 if scale == 1 else 16, "lr": 1e-6} | pick(["batch_size"], typed)
     recipe, rules = rteafor.make_recipe(config, rteafor.PRESETS[preset], chosen)
     rows = typed["rows"] or (8 if is_training else 16) * scale**2
@@ -118,7 +118,10 @@ if __name__ == "__main__":
     parser = Parser(description=f"{__doc__}\n--model may also be {' or '.join(RANDOM)}.")
     parser.add_argument("work", choices=["training", "search"])
     parser.add_settings(
-        ["preset", "dataset", "model", "device", "precision", "batch_size", "compile"]
+        pick(
+            ["preset", "dataset", "model", "device", "precision", "batch_size", "compile"],
+            rteafor.FLAGS,
+        )
     )
     parser.add_argument("--rows", type=int, help="how many test rows a round works through")
     parser.add_argument("--peer-sizes", type=int, nargs="+", help="batch sizes to try for peers")

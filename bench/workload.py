@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import rteafor
-from rteafor.app.files import corpus
-from rteafor.app.files.columns import Columns
 from rteafor.beam import Search
 from rteafor.data import Pair
+from rteafor.extras import corpus
+from rteafor.extras.tables.columns import Columns
 from rteafor.model import Config, Transformer
 from rteafor.support.devices import Machine
-from rteafor.support.inputs import as_pairs
+from rteafor.support.text_checks import with_both_sides
 from rteafor.support.tokenizer import Tokenizer
 
 # The sizes of facebook/bart-large and google/pegasus-large, for machines that cannot download them.
@@ -72,7 +72,7 @@ def test_pairs(dataset: str) -> list[Pair]:
     """The copy under RTEAFOR_DATA comes before the Hub's."""
     copy = Path(os.environ.get("RTEAFOR_DATA", ""), dataset)
     rows = corpus.load_splits(str(copy) if copy.is_dir() else dataset, Columns(), ["test"])["test"]
-    return as_pairs([(row.document, row.summary) for row in rows])
+    return [row.pair for row in with_both_sides(rows, "test")]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from rteafor.app.files import demo
+from rteafor import demo
 from rteafor.model import Transformer
 from rteafor.support.tokenizer import Tokenizer
 

@@ -6,18 +6,25 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from rteafor import Recipe
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser, path
-from rteafor.app.machine.processes import WORLD_SIZE
-from rteafor.app.options import NAMES, RUNTIME_SETTINGS, Flags, options_of, spelled
-from rteafor.app.runs import models
-from rteafor.app.runs.ablations import Variant
-from rteafor.app.runs.folder import folder_for
-from rteafor.app.runs.plan import make_plan
-from rteafor.support.atomic import staged
-from rteafor.support.messages import UserError, flag, one_line
-from rteafor.support.settings import SEARCH, names, number, omit, pick
+from rteafor import FLAGS, PRESETS, Recipe, read_settings
+from rteafor.extras.origins import starting_model
+from rteafor.support.devices import WORLD_SIZE, keep_freed_memory
+from rteafor.support.files import staged
+from rteafor.support.flags import (
+    NAMES,
+    RUNTIME_SETTINGS,
+    Flags,
+    Parser,
+    Variant,
+    choose_options,
+    fields_of,
+    path_name,
+    spelled,
+)
+from rteafor.support.messages import UserError, as_command, flag, one_line
+from rteafor.support.run import folder_for
+from rteafor.support.settings import names, number, omit, pick
+from rteafor.support.summarizer import SEARCH
 
 from . import lab, measures, plots, report, sweeps
 from .recipes import RECIPES, Experiment
@@ -25,7 +32,7 @@ from .results import FORMAT_VERSION, Comparison, Results
 from .seeds import Study
 
 CURVES = "draw the NLL, the KL and the validation loss of runs"
-RUN_FLAGS = [name for name in NAMES["train"] if name != "out"]
+RUN_FLAGS = omit(["out"], fields_of("train", FLAGS))
 SWEPT = {*names(Recipe), *SEARCH, *names(Variant)} - {"seed"}  # that is what --seeds is for
 
 
@@ -41,12 +48,12 @@ def parse(words: list[str]) -> Flags:
     add("recipe", choices=RECIPES, type=str.lower, metavar="RECIPE")
     add("--demo", action="store_true", help="on the synthetic demo, not at the paper's scale")
     add("--seeds", type=int, help="runs of each row, counting up from --seed")
-    add("--trained", nargs="+", type=path, default=[], help="measure these models; train none")
+    add("--trained", nargs="+", type=path_name, default=[], help="measure these models; train none")
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
     about = "for compare, a method or a row to subtract (default: teacher forcing, else the first)"
     add("--baseline", action="append", default=[], help=f"{about}. It may be repeated")
-    add("--out", type=path, help="the folder for the numbers and plots (default: under runs/)")
+    add("--out", type=path_name, help="the folder for the numbers and plots (default: under runs/)")
     parser.add_settings(RUN_FLAGS, several=SWEPT)
     return parser.typed(words)
 
@@ -137,8 +144,8 @@ def title(common: Flags, trained: list[str]) -> str:
         return "The demo: synthetic text, which says nothing about real summaries"
     if "dataset" not in common:
         return dataset
-    options, _ = options_of(common)
-    used = [models.starting_model(name) for name in trained] or [options.model]
+    options, _ = choose_options(common, PRESETS)
+    used = [starting_model(name) for name in trained] or [options.model]
     model_names = " and ".join(dict.fromkeys(Path(model).name for model in used))
     return one_line(f"{model_names} on {Path(dataset).name}")
 
@@ -191,7 +198,7 @@ def experiment(typed: Flags) -> None:
     if WORLD_SIZE > 1:
         raise UserError("A recipe is one process. Give torchrun the commands that --list prints.")
     for row in planned.values():  # so that a wrong setting is found before any training
-        make_plan(row[0])
+        read_settings(row[0])
     earlier = report.check_writable(name, folder)
 
     # A folder under runs/ is named by its command, and follows that command's data and models.
@@ -226,6 +233,7 @@ def draw_curves(words: list[str]) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
+    keep_freed_memory()
     argv = sys.argv[1:] if argv is None else argv
     with as_command():
         if argv[:1] == ["curves"]:

@@ -2,7 +2,7 @@
 
     python -m experiments.demo [--seed N] [--method mine.py:rising]
 
-One tiny model is trained several ways from the same seed, on the corpus in app/files/demo.py.
+One tiny model is trained several ways from the same seed, on the corpus in extras/demo.py.
 """
 
 import textwrap
@@ -12,16 +12,15 @@ from pathlib import Path
 from statistics import fmean
 
 import rteafor
-from rteafor.app.console import as_command, side_by_side
-from rteafor.app.files import demo
-from rteafor.app.files.demo import Story
-from rteafor.app.flags import Parser
-from rteafor.app.options import DEMO_LR, OWN_PRESETS, Flags
-from rteafor.app.runs.code import method_named
 from rteafor.data import Pair
-from rteafor.support.explain.page import check_page
-from rteafor.support.messages import aligned, suppress_notices
-from rteafor.support.settings import choose
+from rteafor.extras import demo
+from rteafor.extras.demo import Story
+from rteafor.extras.explain.page import check_page
+from rteafor.extras.small_runs import DEMO_LR, OWN_PRESETS
+from rteafor.support.devices import keep_freed_memory
+from rteafor.support.flags import Flags, Parser, method_named
+from rteafor.support.messages import aligned, as_command, side_by_side, suppress_notices
+from rteafor.support.settings import choose, pick
 
 from . import recovery
 from .recipes import MASKING, RTEAFOR, TEACHER
@@ -166,12 +165,13 @@ def tell(methods: dict[str, rteafor.Method], seed: int) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(prog="python -m experiments.demo", description=__doc__.partition("\n")[0])
-    parser.add_settings(["seed"])
+    parser.add_settings(pick(["seed"], rteafor.FLAGS))
     about = "FILE.py:FUNCTION, a method of your own to train beside the three. It may be repeated"
     parser.add_argument("--method", action="append", default=[], help=about)
     with as_command(), suppress_notices():
+        keep_freed_memory()
         typed = parser.typed(argv)
-        own = [method_named(name) for name in typed.pop("method")]
+        own = [method_named(name, rteafor.METHODS) for name in typed.pop("method")]
         methods = METHODS | {method.name: method.function for method in own}
         tell(methods, choose(rteafor.Recipe(), typed).seed)
 

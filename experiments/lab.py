@@ -17,20 +17,18 @@ from typing import cast
 import numpy as np
 import torch
 
-from rteafor.app.console import note
-from rteafor.app.files.rows import Row
-from rteafor.app.options import RUNTIME_SETTINGS, Flags, spelled
-from rteafor.app.runs import evaluating, publishing
-from rteafor.app.runs.folder import FORMAT_VERSION as RUN_FORMAT
-from rteafor.app.runs.folder import InUse
-from rteafor.app.runs.training import Job
-from rteafor.app.scoring import comparison
-from rteafor.support.atomic import write_files
-from rteafor.support.hashing import digest
-from rteafor.support.messages import UserError, notice, reading
+from rteafor import evaluation, read_data, read_settings, search_and_score, train
+from rteafor.convert_weights import load
+from rteafor.data import Row
+from rteafor.extras import comparison
+from rteafor.extras.old_formats import used_fingerprints
+from rteafor.support.files import digest, read_versioned, write_files
+from rteafor.support.flags import RUNTIME_SETTINGS, Flags, spelled
+from rteafor.support.messages import UserError, note, notice, reading
+from rteafor.support.results import Result, has_result
+from rteafor.support.run import InUse, TrainingRun
 from rteafor.support.scores import ROUGES
-from rteafor.support.settings import omit
-from rteafor.support.stored import read_versioned
+from rteafor.support.settings import omit, pick
 
 from . import measures
 from .results import FORMAT_VERSION, Comparison, Results, RunNumbers
@@ -125,40 +123,48 @@ class Lab:
         gc.collect()
         torch.cuda.empty_cache()  # a run's sizes come from the memory that is free
         note(f"\n{command_line(flags)}")
-        job = Job(flags)
+        options, recipe, search, machine = read_settings(flags)
+        splits = read_data(options)
+        summarizer = None if options.scratch else load(options.model)
+        run = TrainingRun(options, recipe, search, machine, splits, summarizer)
         name = run_name(flags)
-        check_rows(job.inputs.to_summarize)
-        self.check_inputs(name, job.identity_in(RUN_FORMAT).fingerprints)
+        check_rows(run.to_summarize)
+        model = pick(["starting model"], run.fingerprints)
+        self.check_inputs(name, used_fingerprints(run.rows) | model)
 
-        path = self.kept_path(job)
-        if path.exists() and not (job.folder() / "metrics.json").exists():
+        path = self.kept_path(run)
+        if path.exists() and not has_result(run.folder):
             return Measured(read_kept(path))
         kept_names = [] if path.exists() else self.kept_names()
         if name in kept_names:
             notice(f"Runs in {self.kept} were made by other code or data, so they are made again.")
 
-        evaluation = job.train_if_needed()
-        assert evaluation  # there is only one process
-        if not publishing.publish_if_first(evaluation):
-            note(f"{evaluation.run.folder} is finished, so it is only measured.")
-        numbers = measures.measured(evaluation, self.kinds)
+        if not run.has_finished_training():
+            train(run, recipe)
+        summarizer = run.best_model()
+        result = Result(run, summarizer)
+        if has_result(run.folder):
+            note(f"{run.folder} is finished, so it is only measured.")
+        else:
+            search_and_score(result)
+            result.publish()
+        numbers = measures.measured(result, self.kinds)
         numbers["format_version"] = FORMAT_VERSION
         numbers["command"] = name
-        numbers["code"] = evaluation.run.record["code"]
+        numbers["code"] = run.record["code"]
         numbers["measures"] = measures.VERSION
         compact = json.dumps(numbers, separators=(",", ":")) + "\n"
         write_files(self.kept, {path.name: compact.encode()})
         if "scores" not in numbers:
             return Measured(numbers)
-        documents = [row.document for row in comparison.in_order(evaluation.scored)]
+        documents = [row.document for row in comparison.in_order(result.scored)]
         documents = [self.texts.setdefault(document, document) for document in documents]
-        return Measured(numbers, measures.predictions(evaluation), documents, evaluation.run.folder)
+        return Measured(numbers, measures.predictions(result), documents, run.folder)
 
-    def kept_path(self, job: Job) -> Path:
-        options = job.plan.options
-        run = job.identity_in(RUN_FORMAT).default_folder(options.dataset).name
-        decoding = [job.plan.search, options.split, options.limit, self.kinds, measures.VERSION]
-        return self.kept / f"{run}-{digest([repr(decoding)])[:8]}.json"
+    def kept_path(self, run: TrainingRun) -> Path:
+        options = run.options
+        decoding = [run.search, options.split, options.limit, self.kinds, measures.VERSION]
+        return self.kept / f"{run.default_folder().name}-{digest([repr(decoding)])[:8]}.json"
 
     def kept_names(self) -> list[str]:
         return [read_kept(path)["command"] for path in self.kept.glob("*.json")]
@@ -168,20 +174,20 @@ class Lab:
         typed = {model: flags | {"model": model} for model in models}
         names = {model: run_name(typed[model], "evaluate") for model in models}
         self.check_names(names.values())
-        evaluations = {}
+        results = {}
         for model in models:
-            evaluation = evaluating.of_model(typed[model], as_in_training=True)
-            self.check_inputs(names[model], evaluation.run.fingerprints)
+            result = evaluation({"split": "test"} | typed[model])
+            self.check_inputs(names[model], result.run.fingerprints)
             label = model
-            if unfinished := evaluation.unfinished:
+            if unfinished := result.run.unfinished:
                 label += f" (update {unfinished.weights_of_update} of {unfinished.planned_updates})"
-            evaluations[label] = evaluation
+            results[label] = result
 
-        unseen = set.intersection(*(set(one.scored) for one in evaluations.values()))
-        for evaluation in evaluations.values():
-            evaluation.scored = [row for row in evaluation.scored if row in unseen]
-            check_rows(evaluation.scored)
-        measured = {label: measures.measured(x, self.kinds) for label, x in evaluations.items()}
+        unseen = set.intersection(*(set(one.scored) for one in results.values()))
+        for result in results.values():
+            result.scored = [row for row in result.scored if row in unseen]
+            check_rows(result.scored)
+        measured = {label: measures.measured(x, self.kinds) for label, x in results.items()}
         return {label: [Measured(numbers)] for label, numbers in measured.items()}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from itertools import product
 from math import ceil
@@ -11,17 +12,19 @@ from typing import cast
 
 import numpy as np
 
-from rteafor.app.files import corpus
-from rteafor.app.files.predictions import from_line
-from rteafor.app.runs.code import fingerprint
-from rteafor.app.runs.evaluating import Evaluation
-from rteafor.app.runs.training import trained_with
-from rteafor.app.scoring import comparison
+import rteafor
+from rteafor import search_and_score
+from rteafor.extras import comparison, corpus
+from rteafor.extras.tables.predictions import from_line
+from rteafor.support.files import code_fingerprint, digest, read_versioned, write_files
 from rteafor.support.leakage import document_hash
 from rteafor.support.messages import UserError, reading
+from rteafor.support.results import Result
+from rteafor.support.run import record_bytes
 
 from . import prefixes, webnlg, wrong_word
 from .results import (
+    FORMAT_VERSION,
     Curves,
     LengthTrial,
     RunExposure,
@@ -35,22 +38,29 @@ from .results import (
 )
 
 VERSION = 2  # raise it when a measure's meaning changes, so that lab.py drops its saved numbers
-CODE = fingerprint(map(Path, [__file__, prefixes.__file__, webnlg.__file__, wrong_word.__file__]))
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
 CURVES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "Validation loss"}
 MOST_POINTS = 100  # of a curve
 
 
-def predictions(evaluation: Evaluation, **search: object) -> comparison.Rows:
-    rows = map(from_line, evaluation.decoded(**search)["lines"])
+def searched(result: Result, **changes: object) -> Result:
+    """The finished result of the same model and rows, with some settings of the search changed."""
+    other = copy(result)
+    other.search = result.summarizer.chosen_search(changes, plain_search=True)
+    search_and_score(other)
+    return other
+
+
+def predictions(result: Result, **search: object) -> comparison.Rows:
+    rows = map(from_line, searched(result, **search).read()[0])
     return comparison.in_order([row for row in rows if row.is_scored])
 
 
-def scores(evaluation: Evaluation) -> RunScores:
-    run = evaluation.run
-    rows = predictions(evaluation)
-    metrics = evaluation.decoded()["metrics"]
-    float_formats = sorted({machine["precision"] for machine in trained_with(run)})
+def scores(result: Result) -> RunScores:
+    run = result.run
+    rows = predictions(result)
+    _, metrics = searched(result).read()
+    float_formats = sorted({machine["precision"] for machine in run.record["trained_with"]})
     run_info = {
         "seed": run.settings["seed"],
         "precision": " and ".join(float_formats),
@@ -66,36 +76,36 @@ def scores(evaluation: Evaluation) -> RunScores:
     return RunScores(metrics=metrics, facts=cast(RunFacts, run_info), by_row=by_row)
 
 
-def greedy(evaluation: Evaluation) -> Table:
+def greedy(result: Result) -> Table:
     """ROUGE with one beam: (test rows, scores)."""
-    return comparison.by_row(predictions(evaluation, beam_size=1)).round(4).tolist()
+    return comparison.by_row(predictions(result, beam_size=1)).round(4).tolist()
 
 
-def probe(evaluation: Evaluation) -> prefixes.Probe:
-    summarizer = evaluation.summarizer
-    pairs = [(row.document, row.summary) for row in comparison.in_order(evaluation.scored)]
-    max_len = evaluation.run.settings.get("max_target_len", summarizer.search.max_len)
-    return prefixes.Probe(summarizer, pairs, max_len, evaluation.machine)
+def probe(result: Result) -> prefixes.Probe:
+    summarizer = result.summarizer
+    pairs = [(row.document, row.summary) for row in comparison.in_order(result.scored)]
+    max_len = result.run.settings.get("max_target_len", summarizer.search.max_len)
+    return prefixes.Probe(summarizer, pairs, max_len, result.run.machine)
 
 
-def damage(evaluation: Evaluation) -> Table:
+def damage(result: Result) -> Table:
     """The accuracy after damaged prefixes: (test rows, prefixes.CONDITIONS)."""
-    return probe(evaluation).damage().round(1).tolist()
+    return probe(result).damage().round(1).tolist()
 
 
-def after_wrong_word(evaluation: Evaluation) -> RunWrongWord:
-    pairs = [(row.document, row.summary) for row in comparison.in_order(evaluation.scored)]
+def after_wrong_word(result: Result) -> RunWrongWord:
+    pairs = [(row.document, row.summary) for row in comparison.in_order(result.scored)]
     mistakes = wrong_word.mistakes(pairs)
-    by_row = wrong_word.scores(evaluation.summarizer, pairs, mistakes, evaluation.machine)
+    by_row = wrong_word.scores(result.summarizer, pairs, mistakes, result.run.machine)
     return RunWrongWord(rows=[one.row for one in mistakes], by_row=by_row.round(2).tolist())
 
 
-def exposure(evaluation: Evaluation) -> RunExposure:
+def exposure(result: Result) -> RunExposure:
     """Compare what the model predicts after the true prefix and after its own (Figures 3 and 4)."""
     # Each test row gives a (T, 4) array. For each position, its columns are:
     #   0  whether the token is right after the true prefix    2  the cosine of the distributions
     #   1  whether it is right after the model's own prefix    3  that of the decoder's outputs
-    rows = probe(evaluation).exposure()
+    rows = probe(result).exposure()
     counts: list[float] = []
     after_true = []
     after_own = []
@@ -144,11 +154,11 @@ def smoothed(values: list[float]) -> list[float]:
     return [round(fmean(values[start : start + size]), 4) for start in range(0, len(values), size)]
 
 
-def lengths(evaluation: Evaluation) -> list[LengthTrial]:
+def lengths(result: Result) -> list[LengthTrial]:
     """Try length settings near the current ones. The best by ROUGE-1, -2 and -Lsum come first."""
-    search = evaluation.summarizer.search
+    search = result.summarizer.search
     longest = search.max_len
-    positions = evaluation.summarizer.model.config.max_positions
+    positions = result.summarizer.model.config.max_positions
     # The current ones come first, so that they win a tie.
     minima = [search.min_len, 0, longest // 4, longest // 2]
     maxima = [longest, max(2, 3 * longest // 4), min(5 * longest // 4, positions)]
@@ -158,25 +168,25 @@ def lengths(evaluation: Evaluation) -> list[LengthTrial]:
     for min_len, max_len, penalty in dict.fromkeys(product(minima, maxima, penalties)):
         if min_len <= max_len:
             flags = {"min_len": min_len, "max_len": max_len, "length_penalty": penalty}
-            metrics = evaluation.decoded(**flags)["metrics"]
+            _, metrics = searched(result, **flags).read()
             mean = fmean(metrics[score] for score in ("rouge1", "rouge2", "rougeLsum"))
             trials.append(LengthTrial(flags=flags, scores=metrics, mean=mean))
     return sorted(trials, key=lambda trial: -trial["mean"])
 
 
-def beams(evaluation: Evaluation, sizes: list[int]) -> dict[str, Scores]:
-    return {str(size): evaluation.decoded(beam_size=size)["metrics"] for size in sizes}
+def beams(result: Result, sizes: list[int]) -> dict[str, Scores]:
+    return {str(size): searched(result, beam_size=size).read()[1] for size in sizes}
 
 
-def facts(evaluation: Evaluation) -> RunOmissions:
+def facts(result: Result) -> RunOmissions:
     """In the data set WebNLG, a document is a list of facts, such as "york | country | england".
 
     For each row we count its facts, and the % of the entities in them that the summary omits.
     """
-    rows = comparison.in_order(evaluation.scored)
+    rows = comparison.in_order(result.scored)
     by_row = []
     of_references = []
-    for row, prediction in zip(rows, predictions(evaluation), strict=True):
+    for row, prediction in zip(rows, predictions(result), strict=True):
         by_row.append([round(webnlg.left_out(row.document, prediction.text), 1)])
         of_references.append(fmean(webnlg.left_out(row.document, x) for x in row.references))
     counts = [len(webnlg.facts(row.document)) for row in rows]
@@ -184,13 +194,13 @@ def facts(evaluation: Evaluation) -> RunOmissions:
 
 
 # A new measure is a function here, a way to join its seeds in seeds.py, and a table in report.py.
-MEASURES: dict[str, Callable[[Evaluation], object]] = {
+MEASURES: dict[str, Callable[[Result], object]] = {
     "scores": scores,
     "greedy": greedy,
     "damage": damage,
     "wrong_word": after_wrong_word,
     "exposure": exposure,
-    "curves": lambda evaluation: curves(evaluation.run.folder),
+    "curves": lambda result: curves(result.run.folder),
     "beams": partial(beams, sizes=[1, 2, 3, 5, 7, 10]),  # for the paper's Figure 5
     "widths": partial(beams, sizes=[1, 4, 20]),  # for the study on WebNLG
     "facts": facts,
@@ -198,12 +208,24 @@ MEASURES: dict[str, Callable[[Evaluation], object]] = {
 }
 
 
-def measured(evaluation: Evaluation, kinds: list[str]) -> RunNumbers:
-    key = [*evaluation.key(evaluation.summarizer.search), CODE]
-    numbers = {}
-    for kind in kinds:
-        numbers[kind] = evaluation.run.cached(kind, key, partial(MEASURES[kind], evaluation))
-    rows = comparison.in_order(evaluation.scored)
+def cached(result: Result, kind: str) -> object:
+    """A measure is taken once, and kept in the run's measures/ under a hash of all it rests on."""
+    run = result.run
+    code = code_fingerprint(rteafor.THIS_FILE, Path(__file__).resolve())
+    path = run.folder / "measures" / f"{kind}-{digest([result.name, code])}.json"
+    if not path.exists():
+        stored = json.dumps({"format_version": FORMAT_VERSION, kind: MEASURES[kind](result)})
+        with run.locked():
+            if not record_bytes(run.folder):
+                run.update_record()
+            write_files(path.parent, {path.name: stored.encode()})
+    with reading(path, "Delete it, and it will be measured again"):
+        return read_versioned(path, FORMAT_VERSION)[kind]
+
+
+def measured(result: Result, kinds: list[str]) -> RunNumbers:
+    numbers = {kind: cached(result, kind) for kind in kinds}
+    rows = comparison.in_order(result.scored)
     # Rows that share an id or a document are not independent, so intervals take them as one group.
     identifiers = [[("id", row.id), ("text", document_hash(row.document))] for row in rows]
     return cast(RunNumbers, numbers | {"documents": corpus.groups(identifiers)})

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
-from rteafor.app.scoring.tables import NAMES
 from rteafor.support.messages import UserError
+from rteafor.support.scores import ROUGE_NAMES
 
 from .measures import CURVES, EDGES
 from .prefixes import LABELS
@@ -105,7 +105,9 @@ def triangles(figure: "Figure", results: Results, what: str) -> None:
             axes.text(x, y, f"{grid[y, x]:.2f}", ha="center", va="center", color=colour, size=8)
         axes.set_xticks(range(len(values)), values)
         axes.set_yticks(range(len(values)), values)
-        axes.set(title=NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}")
+        axes.set(
+            title=ROUGE_NAMES[name], xlabel=f"first view's {what}", ylabel=f"second view's {what}"
+        )
 
 
 def figure2(figure: "Figure", results: Results) -> None:
@@ -159,7 +161,7 @@ def figure5(figure: "Figure", results: Results) -> None:
         for row, style in styled(results["beams"]):
             sizes = list(map(int, row))
             axes.plot(sizes, [scores[name] for scores in row.values()], marker=".", **style)
-            axes.set(title=NAMES[name], xlabel="beam size", xticks=sizes)
+            axes.set(title=ROUGE_NAMES[name], xlabel="beam size", xticks=sizes)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
 
 
@@ -217,7 +219,7 @@ def gain(figure: "Figure", results: Results) -> None:
     for epochs, one in zip(EPOCHS, gains, strict=True):
         bounds = np.array([one["low"], one["high"]], dtype=float)
         axes.plot([epochs, epochs], bounds, color=colour, linewidth=2)
-    axes.set(xlabel="epochs of training", xticks=EPOCHS, ylabel=f"gain in {NAMES[score]}")
+    axes.set(xlabel="epochs of training", xticks=EPOCHS, ylabel=f"gain in {ROUGE_NAMES[score]}")
 
 
 def questions(figure: "Figure", results: Results) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement
 
-from rteafor.app.options import Flags
-from rteafor.app.scoring.paper import TABLE_1
+from rteafor.support.flags import Flags
+from rteafor.support.scores import TABLE_1
 
 from . import webnlg
 from .results import Comparison

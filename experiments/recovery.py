@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 import rteafor
-from rteafor.app.files.demo import EVENTS, Story
-from rteafor.app.options import Flags
+from rteafor.extras.demo import EVENTS, Story
+from rteafor.support.flags import Flags
 from rteafor.support.sizing import choose_machine
 
 from .wrong_word import write_on

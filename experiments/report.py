@@ -8,14 +8,12 @@ from typing import cast
 
 import numpy as np
 
-from rteafor.app.console import side_by_side
-from rteafor.app.options import spelled
-from rteafor.app.scoring.comparison import verdict
-from rteafor.app.scoring.tables import NAMES, cells
-from rteafor.support.atomic import contents, staged
-from rteafor.support.intervals import Interval
-from rteafor.support.messages import UserError, aligned, one_line, reading
-from rteafor.support.stored import read_versioned
+from rteafor.extras.comparison import verdict
+from rteafor.extras.intervals import Interval
+from rteafor.support.files import contents, read_versioned, staged
+from rteafor.support.flags import spelled
+from rteafor.support.messages import UserError, aligned, one_line, reading, side_by_side
+from rteafor.support.scores import ROUGE_NAMES, score_cells
 
 from . import plots
 from .prefixes import LABELS, SIMILARITIES
@@ -35,7 +33,7 @@ def with_span(interval: Interval) -> str:
 def rouge(results: Results) -> str:
     published = results["published"]
     last_column = "the paper, on its data" if published else ""
-    header = ["", "seeds", *NAMES.values(), "validation loss", "words", "minutes"]
+    header = ["", "seeds", *ROUGE_NAMES.values(), "validation loss", "words", "minutes"]
     has_updates = all("updates" in row["runs"][0] for row in results["rows"].values())
     if has_updates:  # results of earlier releases lack them
         header.append("updates")
@@ -50,10 +48,10 @@ def rouge(results: Results) -> str:
         if has_updates:  # under --hours, each run has a count of its own
             updates = [run["updates"] for run in runs]
             figures.append(" to ".join(map(str, sorted({min(updates), max(updates)}))))
-        table.append([label, str(len(runs)), *cells(row["mean"]), *figures, paper])
+        table.append([label, str(len(runs)), *score_cells(row["mean"]), *figures, paper])
         if "best_rouge1" in row["mean"]:
-            best = {name: row["mean"][f"best_{name}"] for name in NAMES}
-            table.append(["  best reference", "", *cells(best), *[""] * len(figures), ""])
+            best = {name: row["mean"][f"best_{name}"] for name in ROUGE_NAMES}
+            table.append(["  best reference", "", *score_cells(best), *[""] * len(figures), ""])
     return f"{aligned(table)}\n\n{machines(results)}".rstrip()
 
 
@@ -77,7 +75,7 @@ def differences(results: Results) -> str:
     deciding = RECIPES[results["recipe"]].deciding
     entries = list(results["differences"].values())
     has_one_seed = entries[0]["seeds"] == 1
-    table = [["differences, with 95% intervals", *NAMES.values()]]
+    table = [["differences, with 95% intervals", *ROUGE_NAMES.values()]]
     verdicts = []
     for entry in entries:
         ours = entry["row"]
@@ -93,8 +91,8 @@ def differences(results: Results) -> str:
 
 
 def greedy(results: Results) -> str:
-    table = [["with one beam", *NAMES.values()]]
-    table += [[label, *cells(scores)] for label, scores in results["greedy"].items()]
+    table = [["with one beam", *ROUGE_NAMES.values()]]
+    table += [[label, *score_cells(scores)] for label, scores in results["greedy"].items()]
     return aligned(table)
 
 
@@ -115,19 +113,19 @@ def samples(results: Results) -> str:
 
 
 def by_beam(rows: dict[str, dict[str, Scores]]) -> str:
-    table = [["", "beam", *NAMES.values()]]
+    table = [["", "beam", *ROUGE_NAMES.values()]]
     for label, sizes in rows.items():
-        table += [[label, size, *cells(scores)] for size, scores in sizes.items()]
+        table += [[label, size, *score_cells(scores)] for size, scores in sizes.items()]
     return aligned(table)
 
 
 def lengths(results: Results) -> str:
     parts = []
     for label, trials in results["lengths"].items():
-        table = [[label, *NAMES.values(), "mean of 1, 2, Lsum"]]
+        table = [[label, *ROUGE_NAMES.values(), "mean of 1, 2, Lsum"]]
         for trial in trials:
             flags = join(spelled(trial["flags"]))
-            table.append([flags, *cells(trial["scores"]), f"{trial['mean']:.2f}"])
+            table.append([flags, *score_cells(trial["scores"]), f"{trial['mean']:.2f}"])
         best = join(spelled(trials[0]["flags"]))
         parts.append(f"{aligned(table)}\nBest on the validation split: {best}")
     return "\n\n".join(parts)
@@ -178,7 +176,7 @@ def facts(results: Results) -> str:
     score = RECIPES[results["recipe"]].deciding
     entries = list(results["differences"].values())
     counts = [f"{n} or more" if int(n) == MOST_FACTS else n for n in entries[0]["by_facts"]]
-    gains = [[f"{NAMES[score]}, by the number of facts", *counts]]
+    gains = [[f"{ROUGE_NAMES[score]}, by the number of facts", *counts]]
     for entry in entries:
         spans = [with_span(intervals[score]) for intervals in entry["by_facts"].values()]
         gains.append([f"{entry['row']} minus {entry['baseline']}", *spans])

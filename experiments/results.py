@@ -6,9 +6,9 @@ missing.
 
 from typing import NotRequired, Required, TypedDict
 
-from rteafor.app.options import Flags
-from rteafor.app.scoring.comparison import Intervals
-from rteafor.support.intervals import Bounds, Interval
+from rteafor.extras.comparison import Intervals
+from rteafor.extras.intervals import Bounds, Interval
+from rteafor.support.flags import Flags
 
 FORMAT_VERSION = 1  # of a kept run, and of results.json
 

@@ -6,8 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from rteafor.app.scoring.comparison import Intervals, intervals
-from rteafor.support.intervals import Bounds, Interval, bounds, interval
+from rteafor.extras.comparison import Intervals, intervals
+from rteafor.extras.intervals import Bounds, Interval, bounds, interval
 from rteafor.support.scores import ROUGES
 
 from .results import (

@@ -9,10 +9,9 @@ import re
 from itertools import product
 
 import rteafor
-from rteafor.app.options import Flags
-from rteafor.app.runs import ablations
-from rteafor.app.runs.code import method_named
-from rteafor.support import methods
+from rteafor.extras import ablations
+from rteafor.support import settings
+from rteafor.support.flags import Flags, method_named
 from rteafor.support.messages import UserError, flag
 from rteafor.support.settings import omit
 
@@ -27,8 +26,8 @@ def plain(label: str) -> str:
 
 
 def unused_settings(method: str) -> list[str]:
-    function = method_named(method).function
-    of_recipe = methods.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
+    function = method_named(method, rteafor.METHODS).function
+    of_recipe = settings.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
     return of_recipe + ablations.unused_settings(function)
 
 
@@ -36,7 +35,7 @@ def chosen_methods(sweeps: Flags, baselines: list[str]) -> list[str]:
     """Those that were typed, or else the usual ones, after any that only --baseline names."""
     learners_own = [name for name in rteafor.METHODS if name not in {*LABELS, *RIVALS}]
     typed = sweeps.get("method", [*LABELS, *learners_own])
-    chosen = [name if ":" in name else method_named(name).name for name in typed]
+    chosen = [name if ":" in name else method_named(name, rteafor.METHODS).name for name in typed]
     named = [name for name in rteafor.METHODS if plain(name) in map(plain, baselines)]
     if len(chosen) == 1 and sweeps.keys() == {"method"} and not named:
         named = ["teacher-forcing"]  # one method alone needs something to be compared with

@@ -12,13 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rteafor.app.console import as_command
-from rteafor.app.flags import Parser
-from rteafor.support.atomic import write_files
-from rteafor.support.hashing import digest
+from rteafor.support.files import digest, write_files
+from rteafor.support.flags import Parser
 from rteafor.support.leakage import story_hashes
-from rteafor.support.messages import UserError, reading
-from rteafor.support.scores import WORD
+from rteafor.support.messages import UserError, as_command, reading
+from rteafor.support.text_checks import WORD
 
 PAIRS = "runs/webnlg"  # the folder that is written, which is then an ordinary --dataset
 UNSEEN = "runs/webnlg-unseen"  # the same, but its test split is the unused training rows

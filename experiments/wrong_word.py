@@ -22,8 +22,8 @@ import numpy as np
 from rteafor import Summarizer
 from rteafor.beam import Search
 from rteafor.data import Pair, encode
+from rteafor.extras.explain.changes import WORD
 from rteafor.support.devices import Machine
-from rteafor.support.explain.changes import WORD
 from rteafor.support.scores import rouge_by_row
 
 COMMON = 0.3  # a word that is in this share of the other references is no name

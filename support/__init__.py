@@ -1,1 +1,1 @@
-"""What a script needs around the lesson. None of it is needed to understand the method."""
+"""What the five files need around the lesson. Each file here can be taken on trust by its name."""

@@ -1,18 +1,27 @@
-"""Running a model on a device: mixed precision, random numbers, and a copy for the search."""
+"""Running a model on a device: mixed precision, a copy for the search, and several processes."""
 
+import ctypes
+import os
+import platform
+import signal
+import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..data import Update
-from ..model import Config, Transformer
-from .fields import setting
+from rteafor.model import Config, Transformer
+from rteafor.support.settings import Value, setting
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Every attention kernel but cuDNN's, which plans anew for each shape. Our shapes vary.
@@ -29,6 +38,7 @@ class Machine:
     decode_batch: int = setting(None, "documents searched at once (default: what fits)", low=1)
     compile: bool = setting(False, "train through torch.compile")
     search_precision: str = "fp32"  # `precision` too, unless "auto" found a better one
+    is_device_named: bool = False  # and not only the best that was found
     rank: int = 0  # where several processes share each update, which of them this is
     world_size: int = 1  # and how many there are
 
@@ -57,7 +67,7 @@ def own_random_numbers() -> AbstractContextManager[None]:
     return torch.random.fork_rng(devices, device_type=accelerator.type)
 
 
-def prefetched(updates: Iterator[Update]) -> Iterator[Update]:
+def prefetched(updates: Iterator[Value]) -> Iterator[Value]:
     """The same updates. The next is tokenized on a thread while the device works on this one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, updates, None)
@@ -81,20 +91,6 @@ class Totals(dict[str, Tensor]):
     def as_floats(self) -> dict[str, float]:
         numbers = torch.stack(list(self.values())).tolist()  # one wait for all of them
         return dict(zip(self, numbers, strict=True))
-
-
-def sum_over_processes(model: nn.Module, totals: Totals) -> None:
-    """Each process has the gradient and the metrics of its own rows. Give each those of all."""
-    gradients = []
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            if parameter.grad is None:  # another process may have one
-                parameter.grad = torch.zeros_like(parameter)
-            gradients.append(parameter.grad)
-    tensors = [*gradients, *totals.values()]
-    exchanges = [torch.distributed.all_reduce(x, async_op=True) for x in tensors]
-    for exchange in exchanges:
-        exchange.wait()
 
 
 def for_search(model: Transformer, machine: Machine) -> Transformer:
@@ -135,3 +131,111 @@ def can_pack(precision: str, config: Config) -> bool:
     if precision == "bf16":
         return torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return precision == "fp32" and config.width >= 512  # in a small model, the call costs more
+
+
+# ---- Memory that is new to a process is slow at first use, and each batch has another shape. -----
+
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+released_at = 0.0
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large blocks back at once. This is for good, so only commands do."""
+    if GLIBC:
+        GLIBC.mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
+        GLIBC.mallopt(-1, -1)  # M_TRIM_THRESHOLD: the heap never shrinks by itself
+
+
+def holds_too_much() -> bool:
+    """Over 6 GB, or over a third of the machine's memory."""
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages > min(6e9 / os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_PHYS_PAGES") / 3)
+
+
+def release_memory(device: str) -> None:
+    """Hand back what has piled up, or the memory in use would grow by gigabytes."""
+    global released_at
+    if time.monotonic() - released_at < 5:
+        return
+    if GLIBC and holds_too_much():
+        GLIBC.malloc_trim(0)
+    if device == "mps":  # its buffers, and the graph that it keeps for each shape
+        torch.mps.empty_cache()
+        if hasattr(torch.mps, "clear_graph_cache"):
+            torch.mps.clear_graph_cache()
+    released_at = time.monotonic()
+
+
+# ---- Several processes, under torchrun. With one process, nothing here does anything. ------------
+
+RANK = int(os.environ.get("RANK", 0))
+WORLD_SIZE = int(os.environ.get("WORLD_SIZE", 1))
+
+
+def end_with(parent: int) -> None:
+    """torchrun cannot stop its workers if it is killed, so they watch for that."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if "TORCHELASTIC_RUN_ID" in os.environ:
+    threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
+
+
+@contextmanager
+def joined(device: str) -> Iterator[None]:
+    if WORLD_SIZE > 1:
+        backend = "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=2))  # rank 0 validates alone
+    yield
+    if WORLD_SIZE > 1:
+        dist.destroy_process_group()
+
+
+def from_rank_0(value: Any) -> Any:
+    """Rank 0's value, in every process. So the machines need share no disk for the run's folder.
+
+    A dict is sent an item at a time, because sending makes two more copies of what is sent.
+    """
+    if not dist.is_available() or not dist.is_initialized():
+        return value
+    keys = broadcast(list(value) if isinstance(value, dict) else None)
+    if keys is None:
+        return broadcast(value)
+    return {key: from_rank_0(value[key] if RANK == 0 else None) for key in keys}
+
+
+def broadcast(value: Value) -> Value:
+    box = [value]
+    dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+def take_weights_from_rank_0(model: torch.nn.Module) -> None:
+    """Random weights from the same seed can differ between machines."""
+    if WORLD_SIZE > 1:
+        for weights in model.state_dict().values():
+            dist.broadcast(weights, 0)
+
+
+def highest(number: int) -> int:
+    """Of all the processes'. They also wait here for each other."""
+    box = torch.tensor(number)
+    if WORLD_SIZE > 1:
+        dist.all_reduce(box, dist.ReduceOp.MAX)
+    return int(box)
+
+
+def sum_over_processes(model: nn.Module, totals: Totals) -> None:
+    """Each process has the gradient and the metrics of its own rows. Give each those of all."""
+    gradients = []
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            if parameter.grad is None:  # another process may have one
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(parameter.grad)
+    tensors = [*gradients, *totals.values()]
+    exchanges = [dist.all_reduce(x, async_op=True) for x in tensors]
+    for exchange in exchanges:
+        exchange.wait()

@@ -2,23 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean, median
 
 import numpy as np
-import regex
 
-from .inputs import as_list, as_texts
-from .messages import UserError, notice, progress_bar
+from rteafor.support.messages import UserError, aligned, notice, progress_bar
+from rteafor.support.text_checks import WORD, as_list, as_texts
 
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MAX_WORDS = 3000  # of a summary. ROUGE-L is quadratic, and takes seconds a row at this length
-# A word is letters and digits with their accents and vowel signs. Where a script puts no spaces
-# between words, each character counts as one.
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-LETTER = r"[\p{L}\p{N}]"
-WORD = regex.compile(rf"(?V1)(?:[{LETTER}--{UNSPACED}]\p{{M}}*)+|{LETTER}\p{{M}}*")
 SENTENCE_MARK = re.compile(r"</?[nqst]>|<s_sep>|\[x_sep\]|[。！？।؟]", re.IGNORECASE)
 # What is left in a text that was decoded without skip_special_tokens=True.
 CONTROL_TOKEN = re.compile(
@@ -138,3 +132,54 @@ def check_references(rows: Sequence[list[str]]) -> None:
             f"The references are lists of single words, such as {lists[0][:4]}, and each word "
             "would count as a whole reference. Join the words of a reference into one string."
         )
+
+
+# ---- Scores, as a table. -------------------------------------------------------------------------
+
+ROUGE_NAMES = {name: name.replace("rouge", "ROUGE-") for name in ROUGES}
+
+
+Scores = Mapping[str, float | None]
+
+
+def labelled(label: str, found: dict[str, float]) -> dict[str, dict[str, float]]:
+    """The rows of a table that show these scores."""
+    if "best_rouge1" not in found:
+        return {label: found}
+    best = {name: found[f"best_{name}"] for name in ROUGE_NAMES}
+    return {f"{label}, mean of references": found, f"{label}, best reference": best}
+
+
+def score_cells(scores: Scores, sign: str = "") -> list[str]:
+    return [
+        "-" if scores.get(name) is None else f"{scores[name]:{sign}.2f}" for name in ROUGE_NAMES
+    ]
+
+
+def score_table(rows: Mapping[str, Scores], sign: str = "") -> str:
+    header = ["", *ROUGE_NAMES.values()]
+    body = [[label, *score_cells(scores, sign)] for label, scores in rows.items()]
+    return aligned([header, *body])
+
+
+BART, PEGASUS = "facebook/bart-large", "google/pegasus-large"
+# The paper's ROUGE-1, -2 and -L. It quotes its baselines from the papers of BART and PEGASUS.
+TABLE_1 = {
+    ("cnndm", BART, "teacher-forcing"): (44.16, 21.28, 40.90),
+    ("cnndm", BART, "rteafor"): (45.52, 22.62, 42.71),
+    ("cnndm", PEGASUS, "teacher-forcing"): (44.17, 21.47, 41.11),
+    ("cnndm", PEGASUS, "rteafor"): (44.72, 22.12, 41.82),
+    ("xsum", BART, "teacher-forcing"): (45.14, 22.27, 37.25),
+    ("xsum", BART, "rteafor"): (46.14, 22.43, 37.69),
+    ("xsum", PEGASUS, "teacher-forcing"): (47.21, 24.56, 39.25),
+    ("xsum", PEGASUS, "rteafor"): (47.90, 24.59, 39.64),
+}
+
+
+def published_scores(dataset: str, model: str, method: str) -> dict[str, dict[str, float]]:
+    """The paper's scores as a table's row, if it has any for these three."""
+    if (dataset, model, method) not in TABLE_1:
+        return {}
+    longest = "rougeLsum" if dataset == "cnndm" else "rougeL"  # CNN/DM's is split into sentences
+    scores = zip(("rouge1", "rouge2", longest), TABLE_1[dataset, model, method], strict=True)
+    return {"the paper (Table 1)": dict(scores)}

@@ -1,15 +1,20 @@
-"""Settings are checked here, whether they come from a keyword, a flag or a file."""
+"""How a setting is declared, chosen and checked, whether it comes from a keyword or a flag."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
+from functools import partial
+from inspect import Parameter, get_annotations, signature
 from math import inf
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from ..beam import Search
-from ..model import Config
-from .messages import UserError, named, notice
+import torch
+from torch import Tensor
+
+from rteafor.data import Batch
+from rteafor.model import Config, Transformer
+from rteafor.support.messages import UserError, named, notice
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -19,7 +24,6 @@ Group = TypeVar("Group", bound="DataclassInstance")  # its fields were made by `
 Value = TypeVar("Value")
 Number = TypeVar("Number", int, float)
 
-SEARCH = [field.name for field in fields(Search) if field.metadata]  # those that have flags
 LENGTHS = "max_source_len", "max_target_len", "max_len"
 # What Transformers calls some of our settings.
 OUR_NAMES = {
@@ -34,8 +38,28 @@ OUR_NAMES = {
 }
 
 
+def setting(default: Any, about: str, low: float | None = None, high: float = inf) -> Any:
+    """A dataclass's field that users may choose: its default, its help and its limits."""
+    return field(default=default, metadata={"about": about, "low": low, "high": high})
+
+
+@dataclass(frozen=True, match_args=False)
+class AnyRecipe(Protocol):
+    """What the files of support/ read of the Recipe in rteafor.py."""
+
+    steps: int
+    hours: float
+    batch_size: int
+    dropout: float
+    max_source_len: int
+    max_target_len: int
+    save_every: int
+
+    def for_rows(self, rows: int) -> Self: ...
+
+
 def names(group: "type[DataclassInstance] | DataclassInstance") -> list[str]:
-    return [field.name for field in fields(group)]
+    return [declared.name for declared in fields(group)]
 
 
 def pick(wanted: Collection[str], values: Mapping[str, Value]) -> dict[str, Value]:
@@ -77,14 +101,14 @@ def number(name: str, value: Any, kind: type[Number], low: float, high: float = 
 def choose(defaults: Group, chosen: Settings, config: Config | None = None) -> Group:
     """The defaults, with what was chosen in their place, and every number within its limits."""
     values = vars(defaults) | pick(vars(defaults), chosen)
-    for field in fields(defaults):
-        name = field.name
-        low = field.metadata.get("low")
+    for declared in fields(defaults):
+        name = declared.name
+        low = declared.metadata.get("low")
         is_left_open = values[name] is None and getattr(defaults, name) is None
         if low is None or is_left_open:
             continue
-        high = field.metadata["high"]
-        if "float" in str(field.type):
+        high = declared.metadata["high"]
+        if "float" in str(declared.type):
             values[name] = number(name, values[name], float, low, high)
         else:
             values[name] = number(name, values[name], int, low, high)
@@ -106,12 +130,85 @@ def within_positions(name: str, length: int, is_chosen: bool, config: Config | N
     return positions
 
 
-def choose_search(defaults: Search, chosen: Settings, config: Config) -> Search:
-    search = choose(defaults, chosen, config)
-    if search.min_len <= search.max_len:
-        return search
-    problem = f"{named('min_len')} {search.min_len} is above {named('max_len')} {search.max_len}"
-    if "min_len" in chosen:
-        raise UserError(f"{problem}. Lower the one or raise the other.")
-    notice(f"The model's {problem}, so it is set to 0.")
-    return replace(search, min_len=0)
+# ---- A method's arguments are settings too, and are filled in by their names. --------------------
+
+AnyMethod = Callable[..., Any]
+# A method that has all its settings, and takes the model, a batch and the step.
+BoundMethod = Callable[[Transformer, Any, int], dict[str, Tensor]]
+
+
+def arguments(method: AnyMethod) -> dict[str, object]:
+    """What a method asks for after its model and its batch, each with its default.
+
+    An argument that `partial` has fixed is not asked for.
+    """
+    fixed = method.keywords if isinstance(method, partial) else {}
+    asked = {}
+    for argument in list(signature(method).parameters.values())[2:]:
+        is_starred = argument.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
+        if argument.name not in fixed and not is_starred:
+            asked[argument.name] = argument.default
+    return asked
+
+
+def method_settings(recipe: type) -> list[str]:
+    """The fields that Recipe adds to LoopSettings. Only methods read them."""
+    return list(get_annotations(recipe))
+
+
+def own_defaults(method: AnyMethod, recipe: type) -> dict[str, object]:
+    """The defaults that a method gives to settings, such as `beta=0.2`."""
+    asked = pick(method_settings(recipe), arguments(method))
+    return {name: value for name, value in asked.items() if value not in (None, Parameter.empty)}
+
+
+def unused_settings(method: AnyMethod, others: Iterable[AnyMethod], recipe: type) -> list[str]:
+    """The settings that other methods ask for, and that make no difference to this one."""
+    asked_by_others = {name for other in others for name in arguments(other)}
+    unused = asked_by_others - arguments(method).keys()
+    return [name for name in method_settings(recipe) if name in unused]
+
+
+def choose_recipe(
+    recipe: type[Group],
+    methods: Mapping[str, AnyMethod],
+    defaults: Settings,
+    chosen: Settings,
+    config: Config,
+) -> Group:
+    """A setting is what was chosen, else the method's own default, else that in `defaults`."""
+    method = chosen.get("method", "rteafor")
+    if not callable(method):
+        method = methods[one_of("method", method, methods)]
+    unused = [name for name in unused_settings(method, methods.values(), recipe) if name in chosen]
+    if unused:
+        notice(f"This method makes no use of {' or '.join(map(named, unused))}.")
+
+    if "epochs" in chosen:
+        if chosen.get("steps"):
+            problem = f"{named('steps')} and {named('epochs')} both set the length"
+            raise UserError(f"{problem}. Drop one.")
+        defaults = omit(["steps"], defaults)  # the epochs replace a preset's steps
+    defaults = {**defaults, **own_defaults(method, recipe)}
+    return choose(recipe(**pick(names(recipe), defaults)), {**chosen, "method": method}, config)
+
+
+def bind(method: AnyMethod, known: Settings, compile: bool) -> BoundMethod:
+    """The method, given all that it asks for. It then returns its loss and metrics by name."""
+    asked = arguments(method)
+    for name, default in asked.items():
+        if default is Parameter.empty and name not in [*known, "step"]:
+            remedy = "Give it a default, or add it to Recipe."
+            raise UserError(f"The method asks for `{name}`, which is no setting. {remedy}")
+
+    method = partial(method, **pick(asked, known))
+    if compile:
+        method = torch.compile(method, dynamic=True)
+
+    def bound(model: Transformer, batch: Batch, step: int) -> dict[str, Tensor]:
+        result = method(model, batch, step=step) if "step" in asked else method(model, batch)
+        if isinstance(result, Tensor):
+            return {"loss": result}
+        return result if isinstance(result, dict) else result._asdict()
+
+    return bound

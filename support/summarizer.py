@@ -1,39 +1,43 @@
 """A model with its tokenizer and its search: text in, summaries out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
+from safetensors.torch import save_file
+from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
-from ..beam import Hypothesis, Search, beam_search
-from ..data import Batcher, encode, pad
-from ..model import Transformer, sinusoids
-from . import saving, text_checks
-from .devices import KERNELS, Machine, for_search
-from .inputs import as_texts
-from .memory import release_memory
-from .messages import UserError, named, notice, progress_bar
-from .settings import Settings, check_keywords, choose_search, names
-from .sizing import choose_machine
-from .tokenizer import Tokenizer
+from rteafor.beam import Hypothesis, Search, beam_search
+from rteafor.data import Batcher, encode, pad
+from rteafor.model import Config, Transformer, sinusoids
+from rteafor.support import text_checks
+from rteafor.support.devices import KERNELS, Machine, for_search, release_memory
+from rteafor.support.files import Json, as_json, contents, staged
+from rteafor.support.leakage import TRAINED_ON
+from rteafor.support.messages import UserError, named, notice, progress_bar
+from rteafor.support.settings import AnyRecipe, Settings, check_keywords, choose, names
+from rteafor.support.sizing import choose_machine
+from rteafor.support.text_checks import as_texts
+from rteafor.support.tokenizer import FILES, Tokenizer
 
-if TYPE_CHECKING:
-    from ..rteafor import Recipe
-
+MODEL_FORMAT = 3  # the version of a saved model's folder
+SEARCH = [field.name for field in fields(Search) if field.metadata]  # those that have flags
 MACHINE = ["device", "precision", "decode_batch"]
 Pool = list[Hypothesis]  # a document's finished summaries, best first
 Pools = dict[int, Pool]  # by the document's row number
 
 
-class Journal(Protocol):
-    """Where a long search keeps its batches, so that it can go on after it was stopped."""
-
-    def read(self) -> Pools: ...
-
-    def append(self, batch: Pools) -> None: ...
+def choose_search(defaults: Search, chosen: Settings, config: Config) -> Search:
+    search = choose(defaults, chosen, config)
+    if search.min_len <= search.max_len:
+        return search
+    problem = f"{named('min_len')} {search.min_len} is above {named('max_len')} {search.max_len}"
+    if "min_len" in chosen:
+        raise UserError(f"{problem}. Lower the one or raise the other.")
+    notice(f"The model's {problem}, so it is set to 0.")
+    return replace(search, min_len=0)
 
 
 @dataclass
@@ -54,10 +58,6 @@ class Summarizer:
     def keep(self) -> list[int]:
         """The ids that are never masked."""
         return [*self.tokenizer.bos, self.tokenizer.pad_id]
-
-    def save(self, folder: str | Path) -> None:
-        """Write a folder that `load` and --model take. Only an earlier save is ever replaced."""
-        saving.save(self, folder)
 
     # ---- Searching. ------------------------------------------------------------------------------
 
@@ -125,15 +125,16 @@ class Summarizer:
         machine: Machine,
         prefixes: Mapping[int, list[int]] | None = None,
         progress: bool = True,
-        journal: Journal | None = None,
+        searched: Pools | None = None,  # what a search that was stopped had found
+        on_batch: Callable[[Pools], None] | None = None,
     ) -> list[Pool]:
-        """A pool for each text. The texts that the journal has are not searched again."""
+        """A pool for each text."""
         text_checks.check_documents(self.tokenizer, texts, search.max_source_len)
         documents = {row: text for row, text in enumerate(texts) if text.strip()}
         if empty := len(texts) - len(documents):
             notice(f"{empty} of {len(texts)} documents are empty, and so are their summaries.")
 
-        pools = journal.read() if journal else {}
+        pools = dict(searched or {})
         sources = {
             row: encode(self.tokenizer, document, search.max_source_len)
             for row, document in documents.items()
@@ -142,8 +143,8 @@ class Summarizer:
         style = {"initial": len(pools), "delay": 2, "unit": "document"}
         with progress_bar("summarizing", len(documents), progress, **style) as bar:
             for batch in self.search_batches(sources, search, machine, prefixes):
-                if journal:
-                    journal.append(batch)
+                if on_batch:
+                    on_batch(batch)
                 pools |= batch
                 bar.update(len(batch))
 
@@ -179,7 +180,7 @@ class Summarizer:
 
     # ---- Getting ready to be trained. ------------------------------------------------------------
 
-    def prepare_to_learn(self, recipe: "Recipe", search: Search) -> None:
+    def prepare_to_learn(self, recipe: AnyRecipe, search: Search) -> None:
         """Take on the recipe's lengths and dropout, and the search that is to follow training."""
         self.make_room(search.max_source_len, search.max_len, recipe.max_target_len)
         if recipe.dropout is not None:
@@ -189,7 +190,7 @@ class Summarizer:
         self.search = replace(search, forced_bos=bos, forced_eos=self.tokenizer.eos_id)
         self.unsupported = {}
 
-    def batcher(self, recipe: "Recipe", machine: Machine) -> Batcher:
+    def batcher(self, recipe: AnyRecipe, machine: Machine) -> Batcher:
         return Batcher(
             tokenizer=self.tokenizer,
             start_id=self.model.config.start_id,
@@ -209,20 +210,45 @@ class Summarizer:
             for stack in self.model.encoder, self.model.decoder:
                 stack.positions.data = table.to(stack.positions, copy=True)
 
-    @contextmanager
-    def restored_on_error(self) -> Iterator[None]:
-        """If the work within fails, undo `prepare_to_learn` and any move to another device."""
-        model = self.model
-        search, unsupported = self.search, self.unsupported
-        dropout, max_positions = model.config.dropout, model.config.max_positions
-        device, was_training = model.head.weight.device, model.training
-        tables = {stack: stack.positions.data for stack in (model.encoder, model.decoder)}
-        try:
-            yield
-        except BaseException:
-            self.search, self.unsupported = search, unsupported
-            model.config.dropout, model.config.max_positions = dropout, max_positions
-            model.to(device).train(was_training)
-            for stack, table in tables.items():
-                stack.positions.data = table
-            raise
+    # ---- Saving. convert_weights.py reads the folder again. --------------------------------------
+
+    def save(self, folder: str | Path, **more: object) -> None:
+        """Write a folder that `load` and --model take. Only an earlier save is ever replaced.
+
+        Each of `more` becomes a JSON file beside the model.
+        """
+        folder = Path(folder).expanduser().resolve()
+        if contents(folder) and not is_earlier_save(folder):
+            raise UserError(f"{folder} holds other files. Name a new folder.")
+        config = {"format_version": MODEL_FORMAT, **asdict(self.model.config)}
+        json_files = {"config": config, "search": self.search_json(), **more}
+        self.write(folder, self.model.state_dict(), json_files)
+
+    def search_json(self) -> Json:
+        return asdict(self.search) | {"unsupported": self.unsupported}
+
+    def write(self, folder: Path, weights: dict[str, Tensor], json_files: Json) -> None:
+        """These weights and JSON files, with the tokenizer and the hashes of what was learned."""
+        if not is_finite(weights):
+            remedy = f"Train again with a lower {named('lr')}."
+            raise UserError(f"The weights are NaN or infinite. {remedy}")
+        files = self.tokenizer.files()
+        for name, content in json_files.items():
+            files[f"{name}.json"] = as_json(content)
+        if self.learned:
+            files[TRAINED_ON] = "".join(f"{x}\n" for x in sorted(self.learned)).encode()
+        with staged(folder, replacing=[*FILES, TRAINED_ON]) as stage:
+            for name, data in files.items():
+                (stage / name).write_bytes(data)
+            save_file(weights, stage / "model.safetensors", metadata={"format": "pt"})
+
+
+def is_earlier_save(folder: Path) -> bool:
+    if not {"search.json", "config.json"} <= contents(folder):
+        return False
+    config = (folder / "config.json").read_bytes()
+    return b"format_version" in config and b"ff_width" in config
+
+
+def is_finite(weights: dict[str, Tensor]) -> bool:
+    return all(x.sum().isfinite() for x in weights.values())

@@ -1,21 +1,119 @@
-"""What a model will lose of the texts that it is given, and what is amiss in those it writes."""
+"""Checks of the texts that a model is given, and of those that it writes."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import regex
+from torch import Tensor
 
-from ..beam import Hypothesis
-from ..data import Pair, encode
-from .messages import UserError, named, notice
-from .scores import WORD
-from .tokenizer import MOST_READ, Tokenizer
+from rteafor.beam import Hypothesis
+from rteafor.data import Pair, Row, encode
+from rteafor.support.messages import UserError, named, notice, one_line
+from rteafor.support.settings import AnyRecipe
+from rteafor.support.tokenizer import MOST_READ, Tokenizer
 
-if TYPE_CHECKING:
-    from ..rteafor import Recipe
+# A word is letters and digits with their accents and vowel signs. Where a script puts no spaces
+# between words, each character counts as one.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+LETTER = r"[\p{L}\p{N}]"
+WORD = regex.compile(rf"(?V1)(?:[{LETTER}--{UNSPACED}]\p{{M}}*)+|{LETTER}\p{{M}}*")
+
+
+# ---- What a caller passes in: lists, arrays, and the tables of pandas and of datasets. -----------
+
+SURROGATE = re.compile("[\ud800-\udfff]")  # half of a character, which no tokenizer takes
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""  # a string, as Python or JSON prints one
+PRINTED_VALUE = re.compile(
+    rf"""
+      \[ [\s\[]*+ (?: {QUOTED} [\s,\[\]]*+ )++ (?<=\])      # ['Rain fell.', 'It rained.']
+    | \[+ \s* \{{ \s* {QUOTED} \s* : .* \}} \s* \]+         # [{{'summary_text': 'Rain fell.'}}]
+    | \{{ \s* {QUOTED} \s* : \s* {QUOTED} \s* \}}           # {{'summary_text': 'Rain fell.'}}
+    | \( {QUOTED} , (?: \s* {QUOTED} ,? )*+ \)              # ('Rain fell.', 'It rained.')
+    | b {QUOTED}                                            # b'Rain fell.'
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def check_is_text(text: str, where: str) -> str:
+    """Every document, summary and prediction passes here, from a file or from a script.
+
+    A list that was printed into a cell would be learned and scored with its brackets and keys.
+    """
+    if PRINTED_VALUE.fullmatch(text.strip()):
+        raise UserError(
+            f"{where} holds {one_line(text, 60)}, which is a list or another value that was "
+            "printed as a string. Give the text that is in it, with its sentences joined."
+        )
+    return text
+
+
+def as_text(cell: object, name: str) -> str:
+    if isinstance(cell, str):
+        text = cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)
+        return check_is_text(text, f"`{name}`")
+    if str(cell) in ("None", "nan", "<NA>"):  # a missing cell is an empty one
+        return ""
+    raise UserError(f"`{name}` holds {cell!r:.60}. Give strings.")
+
+
+def as_list(column: object, name: str) -> list[object]:
+    """One text or a whole table would give its letters or its columns' names, so it is refused."""
+    if isinstance(column, str | bytes) or not isinstance(column, Iterable):
+        raise UserError(f"`{name}` must be a list. For one text, write [text].")
+    if isinstance(column, Mapping) or hasattr(column, "columns") or hasattr(column, "column_names"):
+        raise UserError(f'`{name}` is a whole table. Pick a column, as in table["text"].')
+    return list(column)
+
+
+def as_texts(column: object, name: str) -> list[str]:
+    return [as_text(cell, name) for cell in as_list(column, name)]
+
+
+def as_rows(table: Iterable[object], name: str = "pairs") -> list[Row]:
+    """The (document, summary) strings of a list, array or table, less any with an empty side."""
+    if hasattr(table, "itertuples") and hasattr(table, "to_dict"):  # a DataFrame
+        table = table.to_dict("records")
+    rows = []
+    for number, row in enumerate(table, 1):
+        match row.tolist() if isinstance(row, np.ndarray) else row:
+            case {"document": document, "summary": summary} | [document, summary]:
+                rows.append(Row(str(number), as_text(document, name), (as_text(summary, name),)))
+            case Mapping() as cells:
+                remedy = "Rename the two to use as 'document' and 'summary'."
+                raise UserError(f"`{name}` has the columns {list(cells)}. {remedy}")
+            case _:
+                raise UserError(f"`{name}` holds {row!r:.60}. Give (document, summary) strings.")
+    return with_both_sides(rows, name)
+
+
+def with_both_sides(rows: list[Row], name: str) -> list[Row]:
+    kept = [row for row in rows if row.document.strip() and row.summary]
+    if not kept:
+        raise UserError(f"No row of `{name}` has both a document and a summary. Add some.")
+    if left_out := len(rows) - len(kept):
+        notice(f"{left_out} of {len(rows)} rows of `{name}` have an empty side, and are left out.")
+    return kept
+
+
+def check_logits(clean: Tensor, masked: Tensor, labels: Tensor) -> None:
+    V = clean.size(-1)
+    if not clean.shape == masked.shape == (*labels.shape, V):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (clean, masked, labels))
+        raise UserError(f"The logits and labels are {shapes}. Give (B, T, V), (B, T, V), (B, T).")
+    is_word = (labels >= 0) & (labels < V)
+    if not (is_word | (labels == -100)).all():
+        raise UserError("Some labels are outside the vocabulary. Pad them with -100.")
+    if clean.isneginf().any() or masked.isneginf().any():
+        raise UserError("Some logits are -inf. Give them as they were before any word was banned.")
+
+
+# ---- What a model will lose of a text, and what is amiss in its summaries. -----------------------
 
 MOST_COUNTED = 2000  # texts. Tokenizing all of a large corpus would take minutes
 MOST_UNKNOWN = 0.05  # the share of words that may lose a letter before training is refused
@@ -34,7 +132,7 @@ def sample_of(texts: Sequence[str], kind: str) -> Sample:
     return Sample(some, f"{len(some)} evenly spaced {kind}")
 
 
-def check_pairs(tokenizer: Tokenizer, pairs: Sequence[Pair], recipe: "Recipe") -> None:
+def check_pairs(tokenizer: Tokenizer, pairs: Sequence[Pair], recipe: AnyRecipe) -> None:
     """Before training: count what will be cut or lost, and refuse text that cannot be spelled."""
     documents = sample_of([document for document, _ in pairs], "documents")
     summaries = sample_of([summary for _, summary in pairs], "summaries")

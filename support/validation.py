@@ -4,37 +4,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import ceil, isfinite
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..data import Batcher, Example, Pair
-from .devices import Machine, autocast
-from .leakage import TrainingData, without_learned
-from .messages import UserError, named
-from .scores import rouge_by_row
-from .summarizer import Pools, Summarizer
-
-if TYPE_CHECKING:
-    from ..rteafor import Metrics, Recipe
+from rteafor.data import Batcher, Example, Pair
+from rteafor.support.devices import Machine, autocast
+from rteafor.support.leakage import TrainingData, without_learned
+from rteafor.support.messages import UserError, named
+from rteafor.support.scores import rouge_by_row
+from rteafor.support.settings import AnyRecipe
+from rteafor.support.summarizer import Pools, Summarizer
 
 MOST_ROWS = 2000
 FEWEST_WRITTEN = 32
 
 
-def usual_interval(recipe: "Recipe", rows: int) -> int:
+def usual_interval(recipe: AnyRecipe, rows: int) -> int:
     """Each epoch, or each tenth of the run if that is longer, but at most 1,000 updates."""
     epoch = ceil(rows / recipe.batch_size)
     return min(1000, max(epoch, ceil(recipe.steps / 10)))
 
 
-def validation_interval(recipe: "Recipe", rows: int) -> int:
+def validation_interval(recipe: AnyRecipe, rows: int) -> int:
     return recipe.save_every or usual_interval(recipe, rows)
 
 
-def rows_to_summarize(recipe: "Recipe", rows: int) -> int:
+def rows_to_summarize(recipe: AnyRecipe, rows: int) -> int:
     """Writing is slow, so it is one summary for ten rows trained on between usual validations."""
     rows_between = usual_interval(recipe, rows) * recipe.batch_size
     return max(FEWEST_WRITTEN, rows_between // 10)
@@ -50,7 +47,7 @@ class Validation:
         self,
         data: TrainingData,
         learned: set[str],  # the hashes of what the model has learned before this run
-        recipe: "Recipe",
+        recipe: AnyRecipe,
         batcher: Batcher,
         machine: Machine,
     ) -> None:
@@ -73,7 +70,7 @@ class Validation:
     def is_due(self, step: int) -> bool:
         return bool(self.pairs) and (step % self.interval == 0 or step == self.last_step)
 
-    def __call__(self, summarizer: Summarizer) -> "Metrics":
+    def __call__(self, summarizer: Summarizer) -> dict[str, float]:
         loss = self.loss(summarizer, [self.examples[pair] for pair in self.pairs])
         if not isfinite(loss):
             remedy = f"Start again with a lower {named('lr')}."

@@ -13,7 +13,6 @@ import tiny
 from hypothesis import settings
 
 import rteafor
-from rteafor.app import cli
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -63,7 +62,7 @@ def command(capsys, tmp_path, monkeypatch):
     """Runs a command line in this process, from an empty folder. A traceback fails the test."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*words, main=cli.main, fails=False):
+    def run(*words, main=rteafor.main, fails=False):
         capsys.readouterr()
         try:
             main([str(word) for word in words])
@@ -112,7 +111,7 @@ def checkout(script, tmp_path):
     """A copy of the program in the working folder, for a learner to edit."""
     for path in tiny.ROOT.glob("*.py"):
         shutil.copy(path, tmp_path)
-    for name in "support", "app", "experiments":
+    for name in "support", "extras", "experiments":
         shutil.copytree(tiny.ROOT / name, tmp_path / name)
 
     def edit(name, old, new):

@@ -15,15 +15,13 @@ from pathlib import Path
 import torch
 
 import rteafor
-from rteafor.app import cli
-from rteafor.app.runs.journal import Journal
-from rteafor.support import saving
+from rteafor.support import results, summarizer
 
 MOMENTS = {
     "update": (rteafor, "learning_rate"),
     "checkpoint": (torch, "save"),
-    "model": (saving, "save_file"),
-    "decoding": (Journal, "append"),
+    "model": (summarizer, "save_file"),
+    "decoding": (results, "append_batch"),
 }
 
 
@@ -59,4 +57,4 @@ if __name__ == "__main__":
     name, moment, count, *flags = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     plant(moment, int(count), lambda: send(name))
-    cli.main(flags)
+    rteafor.main(flags)

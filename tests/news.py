@@ -2,7 +2,7 @@
 
 import random
 
-from rteafor.app.files.rows import Row
+from rteafor.data import Row
 
 FACTS = {
     "who": "volunteers students engineers farmers soldiers builders teachers sailors artists",

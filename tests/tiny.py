@@ -12,9 +12,8 @@ import transformers
 
 import rteafor
 from rteafor import beam, data
-from rteafor.app.files import demo
-from rteafor.app.runs import ablations
-from rteafor.support import devices, methods, settings
+from rteafor.extras import ablations, demo
+from rteafor.support import devices, settings
 from rteafor.support.leakage import TrainingData
 
 ROOT = Path(__file__).parent.parent
@@ -225,4 +224,4 @@ def method_of(summarizer, **typed):
     known = (
         vars(rteafor.Recipe()) | typed | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
     )
-    return partial(method, **settings.pick(methods.arguments(method), known))
+    return partial(method, **settings.pick(settings.arguments(method), known))

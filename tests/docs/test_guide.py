@@ -12,10 +12,9 @@ import torch
 import rteafor
 from experiments.recipes import RECIPES
 from rteafor import ALPHA, data, rouge, rteafor_loss
-from rteafor.app import cli
-from rteafor.app.runs import evaluating
-from rteafor.app.scoring.paper import TABLE_1
 from rteafor.beam import block_repeats
+from rteafor.support.flags import read_flags
+from rteafor.support.scores import TABLE_1
 
 GUIDE = pages.read("docs/method.md")
 CHOICES = pages.read("docs/implementation.md")
@@ -122,7 +121,9 @@ def test_the_docs_check_against_published_scores_searches_as_they_were_made(tmp_
     page = pages.read("docs/experiments.md")
     line = re.search(r"evaluate (--dataset xsum.*bart-large-xsum.*)", page)
     rteafor.untrained(tiny.pairs(4)).save(tmp_path)
-    typed = cli.parse("evaluate", shlex.split(line[1])) | {"model": str(tmp_path)}
-    search = evaluating.load_searcher("evaluate", typed).summarizer.search
+    typed = read_flags(["evaluate", *shlex.split(line[1])], rteafor.FLAGS)[1] | {
+        "model": str(tmp_path)
+    }
+    search = rteafor.load_to_search(typed)[1].search
     assert (search.beam_size, search.min_len, search.max_len) == (6, 11, 62)
     assert (search.max_source_len, search.length_penalty, search.no_repeat_ngram) == (1024, 1, 3)

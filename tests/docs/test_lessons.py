@@ -17,7 +17,7 @@ from docs import tour_answers
 from experiments import demo as story
 from experiments import recovery
 from experiments.cli import main as experiments
-from rteafor.app.files import demo
+from rteafor.extras import demo
 
 TOUR = json.loads(pages.read("docs/tour.ipynb"))["cells"]
 
@@ -32,7 +32,7 @@ def plain_loss(model, batch):
 def test_the_story_is_told_with_a_learners_methods_and_ends_with_a_page(command, monkeypatch):
     monkeypatch.setattr(demo, "SIZES", {"train": 100, "validation": 1, "test": 3})
     monkeypatch.setitem(story.SETTINGS, "steps", 4)
-    monkeypatch.setattr("rteafor.support.explain.changes.MOST_WORDS", 3)
+    monkeypatch.setattr("rteafor.extras.explain.changes.MOST_WORDS", 3)
     Path("ideas.py").write_text(
         f"from rteafor import teacher_forcing\n{RISING}{PLAIN_LOSS}", "utf-8"
     )
@@ -120,9 +120,9 @@ def test_the_readmes_loss_is_ours(hf_folder):
 def test_the_notebook_uses_documented_calls_alone():
     code = "".join(line for cell in TOUR if cell["cell_type"] == "code" for line in cell["source"])
     docs = "".join(pages.read(f"docs/{name}.md") for name in ("library", "change-the-method"))
-    used = set(re.findall(r"rteafor\.(?!py|app)(\w+)", code))
+    used = set(re.findall(r"rteafor\.(?!py)(\w+)", code))
     assert len(used) >= 4 and [name for name in used if name not in docs] == []
-    assert re.findall(r"from (?:rteafor|exp).*", code) == ["from rteafor.app.files import demo"]
+    assert re.findall(r"from (?:rteafor|exp).*", code) == ["from rteafor import demo"]
 
 
 def test_the_notebook_is_committed_with_its_outputs():

@@ -1,6 +1,7 @@
 """The installed package, the import rules, and the README's example."""
 
 import ast
+import graphlib
 import os
 import re
 import shutil
@@ -49,7 +50,7 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     script, hf_folders, pairs_folder, tmp_path
 ):
     source = tmp_path / "source"
-    for name in "support", "app", "experiments":
+    for name in "support", "extras", "experiments":
         shutil.copytree(tiny.ROOT / name, source / name)
     for name in *FIVE, "__init__.py", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(tiny.ROOT / name, source)
@@ -60,7 +61,7 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     zipfile.ZipFile(wheels[0]).extractall(tmp_path / "site")
     assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"rteafor"}
 
-    for decoy in "model", "data", "beam", "app", "support", "convert_weights", "experiments":
+    for decoy in "model", "data", "beam", "extras", "support", "convert_weights", "experiments":
         (tmp_path / f"{decoy}.py").write_text("raise SystemExit('a decoy was imported')")
     words = "-c", BESIDE_DECOYS, hf_folders["bart"], pairs_folder
     process = script(*words, PYTHONPATH=str(tmp_path / "site"))
@@ -68,24 +69,48 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     assert process.returncode == 0 and "ROUGE-1" in out and out.endswith("curves.png\n"), err
 
 
+def imports(nodes):
+    """The names, below `rteafor`, that these statements import. "" is rteafor.py itself."""
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for name in names:
+            package, *parts = name.split(".")
+            if package == "rteafor":
+                while parts and not is_module(parts):
+                    parts.pop()
+                yield "/".join(parts)
+
+
+def is_module(parts):
+    path = tiny.ROOT.joinpath(*parts)
+    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+
+
 def test_imports_run_one_way():
-    """Names that only type annotations need, under `if TYPE_CHECKING`, are not imported."""
-    order = ["model", "data", "beam", "convert_weights", "support", "rteafor", "app"]
-    for place, name in enumerate(order[:-1]):
-        for path in [*tiny.ROOT.glob(f"{name}.py"), *tiny.ROOT.glob(f"{name}/*.py")]:
-            source = path.read_text(encoding="utf-8").replace("from .support.fields", "from fields")
-            for node in ast.walk(
-                ast.parse(re.sub(r"if TYPE_CHECKING:.*\n(    .*\n)+", "", source))
-            ):
-                if isinstance(node, ast.ImportFrom) and node.level == 1 + (name == "support"):
-                    assert (node.module or "rteafor").split(".")[0] in order[:place], path
+    """Every import counts, those for type checkers too. Only functions may reach for extras/."""
+    graph = {}
+    for path in [*map(tiny.ROOT.joinpath, FIVE), *tiny.ROOT.glob("support/*.py")]:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+        within = {inner for function in functions for inner in ast.walk(function)}
+        assert not [x for x in imports(set(nodes) - within) if x.startswith("extras")], path
+        name = path.relative_to(tiny.ROOT).with_suffix("").as_posix()
+        graph[name] = {x for x in imports(nodes) if not x.startswith("extras")}
+        assert "" not in graph[name], path
+    assert graph["model"] == set() and "support/run" in graph["rteafor"]
+    graphlib.TopologicalSorter(graph).prepare()  # it raises an error at a cycle
+    assert not list(tiny.ROOT.glob("support/*/*.py"))
 
 
 def test_the_map_of_a_run_names_what_is_there():
     header = ast.get_docstring(ast.parse(pages.read("rteafor.py")))
     stops = re.findall(r"^    (\w+) +([\w.]+) +([\w/]+)\.py ", header, re.MULTILINE)
     stops = [stop for stop in stops if stop[0] != "python"]
-    assert len(stops) == 9
+    assert len(stops) == 8
     for _, name, file in stops:
         module = import_module(f"rteafor.{file.replace('/', '.')}".removesuffix(".rteafor"))
         assert attrgetter(name)(module).__module__ == module.__name__
@@ -97,12 +122,12 @@ summarizer = rteafor.load(sys.argv[1])
 log = rteafor.finetune(summarizer, [("The mill shut.", "Mill")] * 4, steps=2, beta=0.4)
 summarizer.save("mine")
 assert rteafor.load("mine").summarize(["The mill"]) == summarizer.summarize(["The mill"])
-rteafor.export(rteafor.untrained([("The mill shut.", "Mill")]), "exported")
+rteafor.export(summarizer, "exported")
 print(len(log), rteafor.rouge(["a b"], ["a c"])["rouge1"])
 """
 
 
-def test_the_library_needs_no_app_and_a_users_own_model_does_not_shadow_ours(
+def test_the_library_needs_no_extras_and_a_users_own_model_does_not_shadow_ours(
     script, hf_folders, tmp_path
 ):
     shutil.copytree(tiny.ROOT / "support", tmp_path / "checkout/support")

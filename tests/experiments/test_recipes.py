@@ -20,10 +20,11 @@ import rteafor
 from experiments import measures, prefixes, sweeps
 from experiments.cli import main
 from experiments.recipes import RECIPES
-from rteafor.app import cli
-from rteafor.app.files import demo
-from rteafor.app.scoring import paper
+from rteafor.extras import demo
+from rteafor.support import scores
 from rteafor.support.devices import Machine
+from rteafor.support.flags import follows_the_paper, read_flags
+from rteafor.support.scores import published_scores
 
 ELSEWHERE = "figure4", "pretrained", "webnlg"  # recipes that have tests of their own
 CPU = Machine("cpu", "fp32", decode_batch=3)
@@ -55,7 +56,7 @@ def test_every_recipe_runs_on_the_demo(experiment, monkeypatch, name):
 
 def listed(experiment, *words):
     lines = experiment(*words, "--list").out.splitlines()
-    return [cli.parse("train", shlex.split(line)[3:]) for line in lines]
+    return [read_flags(shlex.split(line)[2:], rteafor.FLAGS)[1] for line in lines]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +70,10 @@ def test_the_ablations_are_bart_base_on_xsum(experiment, name, runs):
 
 
 def test_table_1_lists_the_papers_own_settings(experiment):
-    found = [paper.published(flags) for flags in listed(experiment, "table1")]
-    assert [tuple(row.popitem()[1].values()) for row in found] == list(paper.TABLE_1.values())
+    runs = listed(experiment, "table1")
+    assert all(map(follows_the_paper, runs))
+    found = [published_scores(x["dataset"], x["model"], x["method"]) for x in runs]
+    assert [tuple(row.popitem()[1].values()) for row in found] == list(scores.TABLE_1.values())
 
 
 def test_finished_work_is_shared_and_never_done_again(experiment, command, monkeypatch):
@@ -223,8 +226,7 @@ def test_accuracy_after_damage_is_a_share_of_all_tokens(hf_folder):
 def test_lengths_are_searched_on_held_out_validation_rows_alone(experiment, train_flags, tmp_path):
     file = tiny.write_jsonl(tmp_path / "all.jsonl", [tiny.record(row) for row in range(30)])
     out = experiment("lengths", *train_flags, "--dataset", file, "--out", "out").out
-    paths = Path("runs").glob("*/measures/summaries-*")
-    decoded = [json.loads(path.read_bytes())["summaries"]["lines"] for path in paths]
+    decoded = list(map(tiny.read_jsonl, Path("runs").rglob("predictions.jsonl")))
     [ids] = {tuple(row["id"] for row in rows) for rows in decoded}
     assert len(decoded) == 27 and len(ids) == 3
     records = [json.loads(path.read_bytes()) for path in Path("runs").glob("*/run.json")]

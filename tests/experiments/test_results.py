@@ -16,7 +16,7 @@ from experiments.cli import main
 from experiments.plots import questions
 from experiments.recipes import EPOCHS, MASKING, RTEAFOR, TEACHER, after
 from experiments.seeds import LEVEL
-from rteafor.support.intervals import interval
+from rteafor.extras.intervals import interval
 
 PAGE = pages.read("docs/results.md")
 README = pages.read("README.md")

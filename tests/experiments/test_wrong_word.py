@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rteafor
 from experiments import wrong_word
-from rteafor.app.files import demo
+from rteafor.extras import demo
 from rteafor.support.devices import Machine
 
 CPU = Machine("cpu", "fp32", decode_batch=3)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
 import rteafor
-from rteafor.app import cli
+from rteafor import convert_weights
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def test_sinusoids_that_are_not_stored_are_computed(hf_folders, tmp_path):
 
 
 def test_there_and_back_is_exact(command, hf_folder, tmp_path):
-    command(hf_folder, "ours", main=cli.convert_main)
-    command("ours", "back", "--to-hf", main=cli.convert_main)
+    command(hf_folder, "ours", main=convert_weights.main)
+    command("ours", "back", "--to-hf", main=convert_weights.main)
     before, after = (load_file(f / "model.safetensors") for f in (hf_folder, tmp_path / "back"))
     torch.testing.assert_close(after, before, rtol=0, atol=0)
     original, returned = rteafor.load(hf_folder), rteafor.load("back")
@@ -118,11 +118,11 @@ def test_a_faulty_checkpoint_is_refused_and_nothing_is_written(
     command, hf_folders, tmp_path, message
 ):
     FAULTS[message](shutil.copytree(hf_folders["bart"], tmp_path / "source"))
-    assert message in command("source", "dest", main=cli.convert_main, fails=True).message
+    assert message in command("source", "dest", main=convert_weights.main, fails=True).message
     assert not (tmp_path / "dest").exists()
 
 
 def test_a_folder_is_never_overwritten(command, source):
     before = tiny.contents(source)
-    assert "not empty" in command(source, source, main=cli.convert_main, fails=True).message
+    assert "not empty" in command(source, source, main=convert_weights.main, fails=True).message
     assert tiny.contents(source) == before

@@ -14,7 +14,7 @@ import tiny
 import torch
 
 import rteafor
-from rteafor.app import cli
+from rteafor import convert_weights
 
 PAIRS = tiny.pairs(10)
 DOCUMENTS = [document for document, _ in PAIRS[:5]]
@@ -256,7 +256,7 @@ def test_rouge_is_what_the_command_scores_with(command, train_flags):
 
 
 def test_export_writes_what_the_command_does_and_over_nothing(command, hf_folder):
-    command(hf_folder, "theirs", "--to-hf", main=cli.convert_main)
+    command(hf_folder, "theirs", "--to-hf", main=convert_weights.main)
     rteafor.export(rteafor.load(hf_folder), "ours")
     assert tiny.contents(Path("ours")) == tiny.contents(Path("theirs"))
     with pytest.raises(rteafor.UserError):

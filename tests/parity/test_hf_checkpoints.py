@@ -11,8 +11,7 @@ import transformers
 from safetensors.torch import save_model
 
 import rteafor
-from rteafor import data
-from rteafor.app import cli
+from rteafor import convert_weights, data
 from rteafor.support.tokenizer import load_tokenizer
 
 DOCUMENTS = [document for document, _ in tiny.pairs(4)]
@@ -150,7 +149,7 @@ def test_todays_tokenizers_through_training_and_export(command, hf_folder, tmp_p
     command(
         "--dataset", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--model", start, *flags.split()
     )
-    command("run", "exported", "--to-hf", main=cli.convert_main)
+    command("run", "exported", "--to-hf", main=convert_weights.main)
     again = resaved("exported", tmp_path / "again")
     for ours, theirs in (start, start), ("run", start), ("run", "exported"), (again, start):
         assert_same_tokenizer(ours, theirs, texts)
@@ -168,8 +167,8 @@ def test_a_prefix_space_is_read_and_kept(command, bart, tmp_path, todays):
         bart = resaved(bart, tmp_path / "spaced", add_prefix_space=True)
     else:
         (bart / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
-    command(bart, "ours", main=cli.convert_main)
-    command("ours", "exported", "--to-hf", main=cli.convert_main)
+    command(bart, "ours", main=convert_weights.main)
+    command("ours", "exported", "--to-hf", main=convert_weights.main)
     assert (
         rteafor.load("ours").tokenizer.encode("mill")
         == plain.encode(" mill")
@@ -189,12 +188,12 @@ def test_truncation_and_padding_saved_with_a_tokenizer_do_nothing(bart, tmp_path
 
 def test_added_tokens_that_cannot_be_used_are_named(command, bart, hf_folders, tmp_path):
     (bart / "added_tokens.json").write_text('{"#Ann#": 9000}')
-    message = command(bart, "ours", main=cli.convert_main, fails=True).message
+    message = command(bart, "ours", main=convert_weights.main, fails=True).message
     assert "adds the token '#Ann#'" in message and "save_pretrained" in message
     shutil.copy(
         resaved(hf_folders["bart"], tmp_path / "tagged", tags=True) / "tokenizer.json", bart
     )
-    assert "resize_token" in command(bart, "other", main=cli.convert_main, fails=True).message
+    assert "resize_token" in command(bart, "other", main=convert_weights.main, fails=True).message
 
 
 def test_the_real_pegasus_vocabulary_as_todays_transformers_saves_it(real_data, tmp_path):

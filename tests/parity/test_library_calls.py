@@ -11,10 +11,9 @@ import transformers
 
 import rteafor
 from experiments import prefixes
-from rteafor import data
-from rteafor.app import cli
+from rteafor import convert_weights, data
+from rteafor.extras.explain import changes as explain_changes
 from rteafor.support.devices import Machine
-from rteafor.support.explain import changes as explain_changes
 
 DOCUMENT, SUMMARY = tiny.pairs(4)[3]
 
@@ -103,7 +102,7 @@ def test_a_bare_generate_on_an_exported_run_gives_its_predictions(
     search = "--min-len 25 --max-len 30 --beam-size 3 --length-penalty 0.7 --max-source-len 20"
     flags = f"--steps 2 --precision fp32 --device cpu --out run {search}".split()
     command("--dataset", pairs_folder, "--model", hf_folder, *flags)
-    command("run", "exported", "--to-hf", main=cli.convert_main)
+    command("run", "exported", "--to-hf", main=convert_weights.main)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("exported")
     hf = transformers.AutoModelForSeq2SeqLM.from_pretrained("exported")

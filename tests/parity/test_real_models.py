@@ -9,10 +9,9 @@ import transformers
 from safetensors.torch import load_file
 
 import rteafor
-from rteafor import data
-from rteafor.app import cli
-from rteafor.support.hub import locate
-from rteafor.support.loading import load_config, load_search
+from rteafor import convert_weights, data
+from rteafor.convert_weights import load_config, load_search
+from rteafor.support.files import locate
 from rteafor.support.tokenizer import load_tokenizer
 
 BASE, CNN = "facebook/bart-base", "facebook/bart-large-cnn"
@@ -85,8 +84,8 @@ def test_bart_base_logits():
 
 @pytest.mark.hub
 def test_bart_base_there_and_back(command):
-    command(BASE, "ours", main=cli.convert_main)
-    command("ours", "back", "--to-hf", main=cli.convert_main)
+    command(BASE, "ours", main=convert_weights.main)
+    command("ours", "back", "--to-hf", main=convert_weights.main)
     original, returned = (
         load_file(locate(BASE) / "model.safetensors"),
         load_file("back/model.safetensors"),

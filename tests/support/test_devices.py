@@ -12,9 +12,8 @@ from torch.utils._pytree import tree_leaves
 import rteafor
 from bench.workload import RANDOM
 from rteafor import UserError
-from rteafor.app.machine import checks
 from rteafor.beam import Search
-from rteafor.support import devices, memory, sizing
+from rteafor.support import devices, sizing
 from rteafor.support.messages import is_out_of_memory
 
 META = torch.device("meta")
@@ -85,9 +84,9 @@ def test_a_macs_cache_is_emptied_now_and_then(monkeypatch):
     emptied = []
     monkeypatch.setattr(torch.mps, "empty_cache", lambda: emptied.append(None))
     monkeypatch.setattr(torch.mps, "clear_graph_cache", lambda: None, raising=False)
-    monkeypatch.setattr(memory, "released_at", -torch.inf)
+    monkeypatch.setattr(devices, "released_at", -torch.inf)
     for _ in range(3):
-        memory.release_memory("mps")
+        devices.release_memory("mps")
     assert len(emptied) == 1
 
 
@@ -102,9 +101,9 @@ def test_a_macs_memory_is_checked(monkeypatch, gigabytes):
     )
     if gigabytes < 8:
         with pytest.raises(UserError, match="5.7 GB are free.*bart-base"):
-            checks.check_gpu_memory("it", BART, recipe, machine)
+            sizing.check_gpu_memory("it", BART, recipe, machine)
     else:
-        checks.check_gpu_memory("it", BART, recipe, machine)
+        sizing.check_gpu_memory("it", BART, recipe, machine)
         assert machine.max_tokens == 1024
 
 

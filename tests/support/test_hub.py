@@ -16,12 +16,12 @@ OTHER = "1" * 40  # a model's listing names this commit, though its files are th
 # Runs several command lines in one process. `datasets` would also ask a second host for Parquet.
 COMMANDS = """
 import json, sys, time, datasets
-from rteafor.app import cli
+import rteafor
 time.sleep = lambda seconds: None  # between the tries of a download
 datasets.config.USE_PARQUET_EXPORT = False
 for words in json.loads(sys.argv[1]):
     try:
-        cli.main(words)
+        rteafor.main(words)
     except SystemExit as stop:
         print(stop.code)
 """

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rteafor
-from rteafor.app import cli
-from rteafor.app.files.corpus import groups
+from rteafor import convert_weights
+from rteafor.data import Row
+from rteafor.extras.corpus import groups
 from rteafor.support import leakage
 
 
@@ -98,8 +99,8 @@ def test_what_a_model_has_learned_travels_with_it(command, train_flags):
     command(*train_flags, "--lr", 0.02, "--out", "run")  # it learns rows 0 to 9
     summarizer = rteafor.load("run")
     summarizer.save("saved")
-    command("run", "exported", "--to-hf", main=cli.convert_main)
-    command("exported", "converted", main=cli.convert_main)
+    command("run", "exported", "--to-hf", main=convert_weights.main)
+    command("exported", "converted", main=convert_weights.main)
     rteafor.finetune(summarizer, tiny.pairs(21)[20:], steps=1, lr=0)
     summarizer.save("further")
 
@@ -117,8 +118,10 @@ def test_what_a_model_has_learned_travels_with_it(command, train_flags):
     assert json.loads(command("score", tiny.folder_of(result), "--json").out) == expected
 
     write("last.jsonl", [tiny.record(20)])
+    for split in "train", "validation", "test":
+        write(f"mixed/{split}.jsonl", tiny.read_jsonl(Path("mixed.jsonl")))
     assert "--split train" in evaluated(command, "further", "last.jsonl", fails=True).message
-    asked = metrics_of(evaluated(command, "run", "mixed.jsonl", "--split", "train"))
+    asked = metrics_of(evaluated(command, "run", "mixed", "--split", "train"))
     assert (asked["rows"], asked["learned_rows_scored"]) == (5, 2)
 
 
@@ -147,9 +150,9 @@ def test_one_rule_cleans_given_splits_and_leaves_out_learned_rows(
 
 
 def test_any_of_a_held_out_rows_references_counts():
-    pairs = [(x["document"], x["summary"]) for x in map(story, range(3))]
-    held_out = [("Another text.", ["Another summary.", pairs[0][1]])]
-    assert leakage.training_data(pairs, [], held_out).pairs == pairs[1:]
+    rows = tiny.news_rows()[:3]
+    held_out = [Row("", "Another text.", ("Another summary.", rows[0].summary))]
+    assert leakage.without_held_out(rows, held_out)[0] == rows[1:]
 
 
 def test_the_library_does_not_validate_on_a_summary_that_it_has_learned(hf_folders):
@@ -173,8 +176,8 @@ def test_only_letters_and_digits_tell_documents_apart(parts, extra):
 
 def test_short_summaries_and_texts_of_signs_join_nothing():
     pairs = [("One mill shut.", "The mill has shut today."), ("+++", "a"), ("---", "b")]
-    held_out = [("Two mills shut.", [pairs[0][1]]), ("***", ["c"])]
-    assert leakage.training_data(pairs, [], held_out).pairs == pairs
+    held_out = [("Two mills shut.", pairs[0][1]), ("***", "c")]
+    assert leakage.training_data(pairs, held_out).pairs == pairs
 
 
 def test_each_training_row_is_hashed_once_and_each_validation_row_tokenized_once(

@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rteafor
-from rteafor.app import cli
-from rteafor.support.tiny import learn_tokenizer
+from rteafor import convert_weights
+from rteafor.extras.tiny import learn_tokenizer
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 557709915\n"
 
@@ -27,7 +27,10 @@ def refusal(command, hf_folders, tmp_path):
         spoil(folder := shutil.copytree(hf_folders[family], tmp_path / "model"))
         with pytest.raises(ValueError) as error:
             rteafor.load(folder)
-        assert str(error.value) in command(folder, "out", main=cli.convert_main, fails=True).message
+        assert (
+            str(error.value)
+            in command(folder, "out", main=convert_weights.main, fails=True).message
+        )
         return str(error.value)
 
     return run

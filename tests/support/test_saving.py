@@ -11,7 +11,7 @@ import pytest
 import tiny
 
 import rteafor
-from rteafor.app import cli
+from rteafor import convert_weights
 
 PAIRS = tiny.pairs(10)
 
@@ -101,5 +101,5 @@ def test_a_disk_that_fills_while_the_tokenizer_is_saved(command, hf_folders, mon
         return write(path, content)
 
     monkeypatch.setattr(Path, "write_bytes", write_bytes)
-    message = command(hf_folders["bart"], "ours", main=cli.convert_main, fails=True).message
+    message = command(hf_folders["bart"], "ours", main=convert_weights.main, fails=True).message
     assert "free space" in message and not Path("ours").exists()

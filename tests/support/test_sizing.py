@@ -18,20 +18,17 @@ import rteafor
 from bench import memory
 from bench.workload import RANDOM
 from rteafor import UserError, data
-from rteafor.app.files import corpus
-from rteafor.app.machine import checks
-from rteafor.app.runs import evaluating, models
-from rteafor.app.runs.plan import make_plan
 from rteafor.beam import Search
-from rteafor.support import hardware, sizing
+from rteafor.support import sizing
 from rteafor.support import summarizer as summarizer_module
 from rteafor.support.devices import Machine
 from rteafor.support.messages import is_out_of_memory
+from rteafor.support.run import TrainingRun
 
 BART, PEGASUS = RANDOM.values()
 TESTED = re.search("torch==.*", pages.read("constraints.txt"))[0]
 PIP = re.escape(f"{shlex.quote(sys.executable)} -m pip install {TESTED}")
-BASE = checks.as_bart_base(BART)
+BASE = sizing.as_bart_base(BART)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +52,7 @@ def test_auto_for_training_and_for_the_search_on_a_gpu(monkeypatch, capability, 
 def test_a_command_searches_in_the_precision_that_auto_chose(
     command, hf_folders, pairs_folder, monkeypatch, command_words
 ):
-    monkeypatch.setattr(hardware, "fast_precisions", lambda *_: ["bf16", "fp16", "fp32"])
+    monkeypatch.setattr(sizing, "fast_precisions", lambda *_: ["bf16", "fp16", "fp32"])
     dtypes, search = set(), summarizer_module.beam_search
 
     def watched(model, *rest):
@@ -96,7 +93,7 @@ def test_a_gpu_that_torch_cannot_use(monkeypatch):
     monkeypatch.setattr(torch, "ones", fail)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.raises(UserError, match="no kernel image.* `device` cpu"):
-        hardware.choose_device(None)
+        sizing.choose_device(None)
 
 
 @pytest.fixture
@@ -112,7 +109,7 @@ def idle_card(monkeypatch):
             return SimpleNamespace(stdout=fields.get(words[1].partition("=")[2], answer) + "\n")
 
         monkeypatch.setattr(
-            hardware, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": run})
+            sizing, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": run})
         )
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
@@ -136,23 +133,27 @@ def idle_card(monkeypatch):
 )
 def test_a_card_that_torch_does_not_see_is_explained(idle_card, answer, built_for, message):
     idle_card(answer, built_for)
-    assert hardware.choose_device("cpu") == "cpu"
+    assert sizing.choose_device("cpu") == "cpu"
     with pytest.warns(UserWarning, match=message):
-        assert hardware.choose_device(None) == "cpu"
+        assert sizing.choose_device(None) == "cpu"
     with pytest.raises(UserError, match=message):
-        hardware.choose_device("cuda")
+        sizing.choose_device("cuda")
 
 
 @pytest.fixture
-def large_run(command, pairs_folder, monkeypatch):
-    """The paper's recipe with bart-large, up to the moment when its weights would be fetched."""
+def large_run(command, hf_folders, pairs_folder, monkeypatch):
+    """The paper's recipe with bart-large, up to the moment when it would begin to train."""
 
-    def load(name):
-        raise UserError("Here the download begins.")
+    def locked(run):
+        raise UserError("Here the work begins.")
 
-    monkeypatch.setattr(models, "configuration", lambda name: BART)
-    monkeypatch.setattr(models, "load", load)
-    monkeypatch.setattr(hardware, "product_rate", lambda *_, **__: 1e11)
+    summarizer = rteafor.load(hf_folders["bart"])
+    summarizer.model.config = BART
+    monkeypatch.setattr(TrainingRun, "locked", locked)
+
+    monkeypatch.setattr(rteafor, "config_of", lambda name: BART)
+    monkeypatch.setattr(rteafor, "load", lambda name: summarizer)
+    monkeypatch.setattr(sizing, "product_rate", lambda *_, **__: 1e11)
     return lambda *more: command("--dataset", pairs_folder, "--preset", "xsum", *more, fails=True)
 
 
@@ -161,16 +162,14 @@ def test_days_on_the_cpu_beside_an_idle_card_must_be_asked_for(idle_card, large_
     stopped = large_run()
     assert "pip install" in stopped.err
     assert re.search(r"roughly \d+ days.* type --device cpu", stopped.message)
-    assert "download begins" in large_run("--device", "cpu").message
-    assert "download begins" in large_run("--steps", 100).message
+    assert "work begins" in large_run("--device", "cpu").message
+    assert "work begins" in large_run("--steps", 100).message
 
 
 def test_without_a_card_a_long_run_says_how_long_it_will_take(idle_card, large_run):
     idle_card(None)
     *_, warning, went_on = large_run().err.splitlines()
-    assert (
-        re.search(r"roughly \d+ days.*--hours.*demo.*bart-base", warning) and "download" in went_on
-    )
+    assert re.search(r"roughly \d+ days.*--hours.*demo.*bart-base", warning) and "work" in went_on
     assert "roughly" not in large_run("--steps", 100).err
 
 
@@ -184,7 +183,7 @@ def card(monkeypatch):
         monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
         monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8 if bf16 else 7, 5))
-        monkeypatch.setattr(hardware, "choose_device", lambda name: "cuda:0")
+        monkeypatch.setattr(sizing, "choose_device", lambda name: "cuda:0")
         return free
 
     return install
@@ -210,9 +209,9 @@ def test_what_each_card_is_given(card, recwarn, config, preset, size, bf16):
         with pytest.raises(
             UserError, match=r"needs about (8|9|1\d)\.\d GB.*bart-base, which needs"
         ):
-            checks.check_gpu_memory("it", config, recipe, machine)
+            sizing.check_gpu_memory("it", config, recipe, machine)
     else:
-        checks.check_gpu_memory("it", config, recipe, machine)
+        sizing.check_gpu_memory("it", config, recipe, machine)
         assert machine.max_tokens >= data.cost(recipe.max_source_len, recipe.max_target_len)
         assert not recwarn
 
@@ -229,16 +228,16 @@ def test_the_library_and_the_command_size_alike(card, hf_folders, pairs_folder, 
     monkeypatch.setattr(rteafor.Summarizer, "search_texts", stop)
     summarizer = rteafor.load(hf_folders["bart"])
     summarizer.model.config = replace(BART)
-    monkeypatch.setattr(models, "configuration", lambda name: BART)
-    monkeypatch.setattr(models, "load", lambda name: summarizer)
+    monkeypatch.setattr(rteafor, "config_of", lambda name: BART)
+    monkeypatch.setattr(rteafor, "load", lambda name: summarizer)
 
     with pytest.raises(Sized) as training:
         rteafor.finetune(summarizer, [("The mill shut.", "Mill")], preset="xsum")
-    assert training.value.args[0] == make_plan({"dataset": "xsum"}).machine
+    assert training.value.args[0] == rteafor.read_settings({"dataset": "xsum"})[-1]
     assert training.value.args[0].max_tokens > 20_000
     with pytest.raises(Sized) as searching:
         summarizer.summarize(["The mill shut."])
-    assert searching.value.args[0] == evaluating.load_searcher("summarize", {}).machine
+    assert searching.value.args[0] == rteafor.load_to_search({})[-1]
     assert searching.value.args[0].decode_batch == 128
 
 
@@ -246,7 +245,7 @@ def test_memory_that_torch_keeps_for_later_is_free(card, monkeypatch):
     free = card(16, bf16=True)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 5e9)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1e9)
-    assert hardware.free_memory("cuda:0") == free + 4e9
+    assert sizing.free_memory("cuda:0") == free + 4e9
 
 
 @pytest.mark.parametrize("lengths", [(512, 64), (16, 128)])
@@ -263,7 +262,7 @@ def test_the_real_models_have_these_sizes():
 
 def test_a_small_card_is_refused_before_any_download(card, large_run, monkeypatch):
     card(8, bf16=True)
-    monkeypatch.setattr(corpus, "load_splits", None)
+    monkeypatch.setattr(rteafor, "read_data", None)
     assert "GB are free" in large_run().message
     card(2, bf16=True)
     assert "try --device cpu" in large_run().message

@@ -1,1 +1,0 @@
-"""The user's texts and tables, in and out."""

@@ -1,1 +1,0 @@
-"""Checks of the machine before a run, and several processes."""

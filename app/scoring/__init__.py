@@ -1,1 +1,0 @@
-"""Tables of scores, intervals, and the paper's Table 1."""

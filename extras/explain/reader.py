@@ -1,0 +1,72 @@
+"""One model that has read one document, and how its tokens are spelled on the page."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rteafor.data import encode
+from rteafor.model import KeysValues, Transformer
+from rteafor.support import text_checks
+from rteafor.support.devices import for_search
+from rteafor.support.settings import Settings
+from rteafor.support.sizing import choose_machine
+from rteafor.support.summarizer import Summarizer
+
+MOST_TOKENS = 256  # of a summary
+
+
+class OneDocumentModel(Transformer):
+    """For the page's eighty searches, which all read one document. It is encoded only once."""
+
+    def __init__(self, model: Transformer, source: Tensor) -> None:
+        nn.Module.__init__(self)  # Transformer's own would make new weights
+        self.config = model.config
+        self.decoder = model.decoder
+        self.head = model.head
+        self.encoded = model.encode(source, torch.ones_like(source, dtype=torch.bool))
+        self.eval()
+
+    def encode(self, source: Tensor, source_mask: Tensor) -> list[KeysValues]:
+        def for_each_row(x: Tensor) -> Tensor:
+            return x.expand(len(source), -1, -1, -1)
+
+        return [KeysValues(*map(for_each_row, layer)) for layer in self.encoded]
+
+
+class Reader:
+    def __init__(self, summarizer: Summarizer, document: str, chosen: Settings) -> None:
+        self.summarizer = summarizer
+        self.tokenizer = tokenizer = summarizer.tokenizer
+        self.search = summarizer.chosen_search(chosen, chosen.get("plain_search", False))
+        limit = self.search.max_source_len
+        text_checks.check_documents(tokenizer, [document], limit)
+        self.is_cut = text_checks.is_cut(tokenizer, document, limit)
+
+        in_float32 = {**chosen, "precision": "fp32"}
+        machine = choose_machine(summarizer.model.config, self.search, in_float32)
+        self.source = torch.tensor([encode(tokenizer, document, limit)], device=machine.device)
+        self.source_mask = torch.ones_like(self.source, dtype=torch.bool)
+        self.model = OneDocumentModel(for_search(summarizer.model, machine), self.source)
+        self.control_names = {
+            tokenizer.pad_id: "<pad>",
+            tokenizer.eos_id: "</s>",
+            tokenizer.unk_id: "<unk>",
+            summarizer.mask_id: "<mask>",
+            **dict.fromkeys(tokenizer.bos, "<s>"),
+        }
+
+    def ids(self, prefix: str) -> list[int]:
+        return self.summarizer.prefix_ids(prefix, replace(self.search, max_len=2 * MOST_TOKENS))
+
+    def spelled(self, before: list[int], token: int) -> str:
+        """What a token adds to the text, with its space. Part of a letter adds a dot."""
+        if token in self.control_names:
+            return " " + self.control_names[token]
+        context = before[-4:]  # a letter is at most four bytes
+        start = self.tokenizer.decode(context).rstrip("\ufffd")
+        added = self.tokenizer.decode([*context, token])[len(start) :]
+        return added.replace("\ufffd", "·").replace("\n", "↵")
+
+    def word(self, before: list[int], token: int) -> str:
+        return self.spelled(before, token).strip() or "␣"

@@ -1,0 +1,1 @@
+"""Users' own files: their formats and columns, and the tables that `summarize` writes."""

@@ -1,0 +1,271 @@
+"""A result is a folder with a model's summaries of some rows, their scores, and what made them.
+
+Each is made in a folder of its own under the run's trials/, where a stopped search goes on. A run's
+first result then moves up into the run's folder, and is written there once. The one exception is
+that the whole test split replaces a partial result, which goes back to trials/.
+"""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from rteafor.beam import Hypothesis
+from rteafor.data import Row
+from rteafor.support.devices import Machine
+from rteafor.support.files import (
+    Json,
+    as_json,
+    contents,
+    digest,
+    locate,
+    read_json,
+    unfinished_run,
+    write_files,
+    writing,
+)
+from rteafor.support.flags import Options, search_settings, spelled
+from rteafor.support.leakage import document_hash, is_learned, scored_rows
+from rteafor.support.messages import UserError, note, reading, side_by_side
+from rteafor.support.run import (
+    RUN_FORMAT,
+    Run,
+    TrainingRun,
+    folder_for,
+    model_fingerprint,
+    record_bytes,
+    rows_fingerprint,
+)
+from rteafor.support.scores import labelled, published_scores, score_table
+from rteafor.support.settings import Settings, pick
+from rteafor.support.summarizer import SEARCH, Pools, Summarizer
+
+FILES_OF_RESULT = "predictions.jsonl", "metrics.json"
+SEARCHED = "searched.jsonl"  # a line for each batch of an unfinished search
+
+
+class EvaluationRun(Run):
+    """The folder of `evaluate`, which is for one model and one data set."""
+
+    command = "evaluate"
+
+    def __init__(
+        self, options: Options, machine: Machine, summarizer: Summarizer, rows: list[Row]
+    ) -> None:
+        super().__init__(options, machine)
+        self.settings = search_settings(self.command, options, summarizer.search, machine)
+        self.fingerprints = {"model": model_fingerprint(summarizer), "data": rows_fingerprint(rows)}
+        self.to_summarize = rows[: options.limit]
+        self.unfinished = unfinished_run(locate(options.model, weights=False))
+
+        how = [options.split, options.limit, summarizer.search, machine.search_precision]
+        key = [self.fingerprints, self.unfinished, how, options.code]
+        folder = Path(options.out or folder_for(options.dataset, self.command, key)).expanduser()
+        self.record = self.open(folder) or self.new_record()
+        if self.record["format_version"] < RUN_FORMAT:
+            from rteafor.extras.old_formats import todays_evaluation
+
+            self.record = todays_evaluation(self.record, self)
+        before, now = self.record["fingerprints"], self.fingerprints
+        if changed := [name for name in now if before.get(name) != now[name]]:
+            problem = f"{folder} holds other results: the {' and the '.join(changed)} differed"
+            raise UserError(f"{problem}. Name a new folder with --out.")
+
+
+class Result:
+    """What this model writes for the run's rows, with its search. It may be stored already."""
+
+    def __init__(self, run: Run, summarizer: Summarizer) -> None:
+        self.run = run
+        self.summarizer = summarizer
+        self.search = summarizer.search
+        self.rows = run.to_summarize
+        self.scored = scored_rows(self.rows, summarizer.learned, run.options.split)
+        self.model_fingerprint = run.fingerprints.get("model") or model_fingerprint(summarizer)
+
+    @property
+    def name(self) -> str:
+        """A hash of all that it rests on."""
+        run = self.run
+        rows = [run.options.split, rows_fingerprint(self.rows), [row.id for row in self.scored]]
+        how = [self.search, run.machine.search_precision, run.options.code]
+        return digest([repr([self.model_fingerprint, rows, how])])[:8]
+
+    @property
+    def folder(self) -> Path:
+        run, name = self.run, self.name
+        is_runs_own = run.record.get("result") == name and has_result(run.folder)
+        return run.folder if is_runs_own else run.folder / "trials" / name
+
+    def is_finished(self) -> bool:
+        return has_result(self.folder)
+
+    def read(self) -> tuple[list[Json], dict[str, float]]:
+        """The lines of predictions.jsonl, and metrics.json."""
+        predictions, metrics = (self.folder / name for name in FILES_OF_RESULT)
+        remedy = "Delete it, and the search will be made again"
+        with reading(predictions, remedy):
+            lines = list(map(json.loads, predictions.read_bytes().splitlines()))
+            if len(lines) != len(self.rows):
+                raise ValueError(f"it should have {len(self.rows)} lines")
+        with reading(metrics, remedy):
+            return lines, read_json(metrics)
+
+    # ---- Making it. ------------------------------------------------------------------------------
+
+    def summarize(self) -> list[str]:
+        """Search each row's document. Each batch is written down, so a stopped search goes on."""
+        if not record_bytes(self.run.folder):
+            self.run.update_record()
+        path = self.folder / SEARCHED
+        pools = self.summarizer.search_texts(
+            [row.document for row in self.rows],
+            self.search,
+            self.run.machine,
+            searched=read_batches(path),
+            on_batch=partial(append_batch, path),
+        )
+        return [self.summarizer.text(pool[0]) for pool in pools]
+
+    def to_score(self, summaries: list[str]) -> tuple[list[str], list[list[str]]]:
+        """The summaries of the rows that are scored, and the references of those rows."""
+        scored = set(self.scored)
+        kept = [text for row, text in zip(self.rows, summaries, strict=True) if row in scored]
+        return kept, [row.references for row in self.scored]
+
+    def save(self, summaries: list[str], scores: dict[str, float]) -> None:
+        lines = "".join(json.dumps(line) + "\n" for line in self.lines_of(summaries))
+        files = {
+            "run.json": as_json(self.run.record_with(**self.provenance())),
+            "predictions.jsonl": lines.encode(),
+            "metrics.json": as_json(scores | self.caveats()),
+        }
+        write_files(self.folder, files)
+        (self.folder / SEARCHED).unlink()
+
+    def lines_of(self, summaries: list[str]) -> Iterator[Json]:
+        scored = set(self.scored)
+        first_ids: dict[str, str] = {}  # of each document, by its hash
+        for row, summary in zip(self.rows, summaries, strict=True):
+            line: Json = {"id": row.id, "prediction": summary, "reference": row.summary}
+            if len(row.references) > 1:
+                line["references"] = row.references
+            first_id = first_ids.setdefault(document_hash(row.document), row.id)
+            if first_id != row.id:
+                line["same_document_as"] = first_id
+            if row.references and row not in scored:
+                line["learned"] = True
+            yield line
+
+    def caveats(self) -> dict[str, float]:
+        """What a reader of the scores must know: rows that were learned, a run left unfinished."""
+        caveats: dict[str, float] = {}
+        hashes = self.summarizer.learned
+        rows = [row for row in self.rows if row.references]
+        if learned := sum(is_learned(row.document, row.references, hashes) for row in rows):
+            fate = "scored" if self.run.options.split == "train" else "left_out"
+            caveats["rows"] = len(self.scored)
+            caveats[f"learned_rows_{fate}"] = learned
+        if self.run.unfinished:
+            caveats |= self.run.unfinished._asdict()
+        return caveats
+
+    def provenance(self) -> Json:
+        """The entries of run.json that say what made the result beside it."""
+        run = self.run
+        entries = run.environment()
+        entries["settings"] = run.settings | pick(SEARCH, vars(self.search))
+        if run.command == "evaluate":
+            entries["code"] = [run.options.code]
+        entries["result"] = self.name
+        entries["decoded"] = rows_fingerprint(self.rows)
+        entries["search_precision"] = run.machine.search_precision
+        return entries
+
+    # ---- Making it the run's own, and showing it. ------------------------------------------------
+
+    def publish(self) -> None:
+        run, trial = self.run, self.folder
+        if trial == run.folder:
+            note(f"{run.folder} is finished. These are its results.")
+            return
+        completes = is_whole_test(run.settings) and not is_whole_test(run.record["settings"])
+        if has_result(run.folder) and not completes:
+            note(f"This is a trial. {run.folder} keeps its own result, of {in_words(run.record)}.")
+            return
+        with run.locked():
+            if has_result(run.folder):
+                earlier = run.folder / "trials" / run.record.get("result", "first")
+                write_files(earlier, {"run.json": as_json(run.record), **files_of(run.folder)})
+                note(f"This replaces the run's partial result, which is now in {earlier}.")
+            if isinstance(run, TrainingRun):  # its model is to search as its result was searched
+                search = as_json(self.summarizer.search_json())
+                write_files(run.model_folder, {"search.json": search})
+            run.update_record(files_of(trial), **self.provenance())
+            shutil.rmtree(trial)
+            with suppress(OSError):
+                trial.parent.rmdir()  # if it is now empty
+
+    def show(self) -> None:
+        """Print three examples, and the scores."""
+        run, options = self.run, self.run.options
+        lines, scores = self.read()
+        for row, line in zip(self.rows[:3], lines, strict=False):
+            texts = {"document": row.document, "reference": row.summary}
+            print(side_by_side(texts | {"summary": line["prediction"]}), end="\n\n")
+        if self.scored:
+            table = labelled(f"this run ({len(self.scored)} rows)", scores)
+            if options.is_papers_recipe:
+                table |= published_scores(options.dataset, options.model, options.method_name)
+            if options.dataset in ("demo", "headlines"):
+                from rteafor.extras.small_runs import baselines
+
+                table |= baselines(options.dataset, self.scored)
+            print(score_table(table))
+        if run.unfinished:
+            print(run.unfinished)
+        if len(run.record["code"]) > 1:
+            print("Other code began this run, and --resume went on with it.")
+        print(f"\nSaved in {self.folder}")
+
+
+def has_result(folder: Path) -> bool:
+    return contents(folder).issuperset(FILES_OF_RESULT)
+
+
+def files_of(result_folder: Path) -> dict[str, bytes]:
+    return {name: (result_folder / name).read_bytes() for name in FILES_OF_RESULT}
+
+
+def is_whole_test(settings: Settings) -> bool:
+    return settings["split"] == "test" and not settings["limit"]
+
+
+def in_words(record: Json) -> str:
+    """Which rows a result is of, and how they were searched."""
+    settings = record["settings"]
+    search = shlex.join(spelled(pick(SEARCH, settings)))
+    limit = settings.get("limit")
+    rows = f"the first {limit} rows of the" if limit else "the"
+    return f"{rows} {settings['split']} split, with {search}"
+
+
+def append_batch(path: Path, batch: Pools) -> None:
+    best = [[row, pool[0].ids, pool[0].score] for row, pool in batch.items()]
+    with writing(path.parent), path.open("a") as file:
+        file.write(f"\n{json.dumps(best)}")  # on a new line, even if a kill has torn the last
+
+
+def read_batches(path: Path) -> Pools:
+    """Batches are kept whole, so those that remain are the same as if nothing had stopped."""
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    pools: Pools = {}
+    for line in path.read_bytes().splitlines():
+        with suppress(ValueError, TypeError):  # the batch of a torn line is searched again
+            pools |= {row: [Hypothesis(ids, score)] for row, ids, score in json.loads(line)}
+    return pools

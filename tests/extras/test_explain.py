@@ -1,0 +1,166 @@
+"""`prefix`, and the figures of `explain`."""
+
+import re
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rteafor
+from rteafor.extras.explain import changes as explain_changes
+
+DOCUMENT, SUMMARY = tiny.pairs(4)[3]
+
+
+@pytest.mark.parametrize(("prefix", "message"), [("a " * 99, "no room"), (["a", "b"], "one each")])
+def test_a_prefix_that_will_not_do(summarizer, prefix, message):
+    with pytest.raises(rteafor.UserError, match=message):
+        summarizer.summarize([DOCUMENT], prefix=prefix)
+
+
+def test_each_change_and_the_steps_are_the_real_searchs(summarizer):
+    before = torch.get_rng_state()
+    view = rteafor.explain(summarizer, DOCUMENT, "After a blizzard")
+    [model] = view.models.values()
+    assert torch.equal(torch.get_rng_state(), before)
+    assert [choice["kind"] for choice in view.words[2]["choices"]][-2:] == ["document", "mask"]
+    for word, changes in zip(view.words, model["changes"], strict=True):
+        prefixes = [view.summary[: word["start"]] + x["text"] for x in word["choices"][:-1]]
+        greedy = {"beam_size": 1, "max_len": 60, "precision": "fp32"}
+        expected = summarizer.summarize([DOCUMENT] * len(prefixes), prefix=prefixes, **greedy)
+        for prefix, parts, text in zip(prefixes, changes, expected, strict=False):
+            shown = prefix + "".join(part for part, fate in parts if fate != "lost")
+            assert (
+                shown == text or text.startswith(shown[:-2].rstrip(" \ufffd")) and shown[-1] == "…"
+            )
+        assert {fate for _, fate in changes[0]} <= {"same"}
+
+    [pool] = summarizer.candidates([DOCUMENT], precision="fp32")
+    pooled = [
+        x["pool_score"] for step in model["steps"] for x in step["candidates"] if x["pool_score"]
+    ]
+    assert sorted(pooled, reverse=True)[:4] == pytest.approx([score for _, score in pool])
+    assert model["written"] == pool[0][0]
+
+
+def test_what_changed_is_marked():
+    parts = [
+        (" shut", "lost"),
+        (" in", "same"),
+        (" York", "lost"),
+        (" Leeds", "new"),
+        (".", "same"),
+    ]
+    assert explain_changes.marked(" shut in York.", " in Leeds.") == parts
+
+
+TEXTS = st.lists(st.sampled_from([" a", " b", " the", "s", ",", " ", "\n", " …"]), max_size=7)
+
+
+@given(TEXTS.map("".join), TEXTS.map("".join))
+def test_the_marks_spell_both_texts_and_are_as_few_as_can_be(usual, text):
+    parts = explain_changes.marked(usual, text)
+    assert "".join(part for part, fate in parts if fate != "new") == usual
+    assert "".join(part for part, fate in parts if fate != "lost") == text
+
+    def subsequences(words):
+        return {chosen for n in range(len(words) + 1) for chosen in combinations(words, n)}
+
+    split = explain_changes.PIECE.findall
+    most = max(map(len, subsequences(split(usual)) & subsequences(split(text))))
+    assert sum(len(split(part)) for part, fate in parts if fate == "same") == most
+
+
+def test_the_label_always_has_a_bar_and_no_two_bars_have_one_name(summarizer):
+    twins = [summarizer.tokenizer.encode(text)[-1] for text in ("in a", "za")]
+    summarizer.model.head.bias[twins] = 30  # "a" with its space, and without
+    tokens = rteafor.explain(summarizer, DOCUMENT, "The mill shut", max_len=5).tokens
+    assert any(token["label"] not in dict(token["top_p"] + token["top_q"]) for token in tokens)
+    for token in tokens:
+        bars = {bar["id"]: bar for bar in token["bars"]}
+        assert bars[token["id"]]["p"] == token["p"] and bars[token["id"]]["q"] == token["q"]
+    assert {bars[twin]["name"] for twin in twins} == {"␣a", "a"}
+
+
+def test_the_page_opens_on_a_mistake_that_a_model_could_make(summarizer):
+    def opening(**given):
+        view = rteafor.explain(summarizer, DOCUMENT, "After a blizzard", max_len=5, **given)
+        place, number = view.opening
+        return place, view.words[place]["choices"][number]
+
+    assert opening()[1]["kind"] == "runner-up"
+    assert opening(mistakes={"blizzard": "flood"}) == (2, {"kind": "mistake", "text": "flood"})
+    with pytest.raises(rteafor.UserError, match="'storm' is not among"):
+        opening(mistakes={"storm": "flood"})
+
+
+def steps_of(summarizer, **search):
+    [model] = rteafor.explain(summarizer, DOCUMENT, "The", **search).models.values()
+    return model["steps"]
+
+
+def test_each_step_names_the_rule_that_acted(summarizer):
+    eos, reasons, notes = summarizer.tokenizer.eos_id, set(), set()
+    for eagerness, search in [
+        (3.0, {"min_len": 6, "max_len": 30}),
+        (2.0, {"max_len": 30, "beam_size": 3}),
+        (3.0, {"max_len": 30, "beam_size": 2}),
+        (1.5, {"max_len": 30}),
+        (-9.0, {"max_len": 20}),
+    ]:
+        summarizer.model.head.bias[eos] = eagerness
+        steps = steps_of(summarizer, **search)
+        assert steps[-1]["notes"][-1].startswith("The search stops, because")
+        assert ("max_len" in steps[-1]["notes"][-1]) == (len(steps) == search["max_len"] - 1)
+        for step in steps:
+            notes |= {re.sub(r"“.*”|\d+", "_", note) for note in step["notes"]}
+            for one in step["candidates"]:
+                assert bool(one["reason"]) == (one["fate"] in ("dropped", "banned"))
+                reasons.add(re.sub(r"“.*”|\d+", "_", one["reason"]))
+                if "repeat" in one["reason"]:
+                    assert one["reason"].endswith(f"{one['word'].strip()}”")
+                if "min_len" in one["reason"] or "an ending" in one["reason"]:
+                    assert one["word"] == " </s>"
+    assert reasons >= {
+        "too short: min_len is _",
+        "an ending must be among the top _ candidates",
+        "only the top _ go on",
+        "it would repeat _",
+    }
+    assert "The search stops, because the pool is full: _ summaries have ended." in notes
+    assert "A beam overtakes: _ led before." in notes
+
+
+def test_a_prefix_loses_no_letter_in_silence(hf_folders):
+    with pytest.raises(rteafor.UserError, match="cannot write"):
+        rteafor.load(hf_folders["pegasus"]).summarize([DOCUMENT], prefix="Øystein")
+
+
+def test_limits_are_stated(summarizer, monkeypatch):
+    monkeypatch.setattr(explain_changes, "MOST_WORDS", 2)
+    with pytest.warns(UserWarning, match="1 of 1 documents are cut at 64"):
+        view = rteafor.explain(summarizer, DOCUMENT * 9, SUMMARY)
+    assert "first 2 words" in view.limits[0] and "first 64 tokens" in view.limits[1]
+    with pytest.raises(rteafor.UserError, match="over the limit of 64 tokens"):
+        rteafor.explain(summarizer, DOCUMENT, SUMMARY * 20)
+
+
+def test_the_command_writes_the_page_and_prints_the_table(command, hf_folders, pairs_folder):
+    Path("story.txt").write_text(DOCUMENT)
+    models = [word for folder in hf_folders.values() for word in ("--model", folder)]
+    words = "explain", *models, "story.txt", "--max-len", 8, "--summary", "The mill"
+    out = command(*words, "--output", "a.html").out
+    assert out.count("masked input") == 2 and out.endswith("Saved in a.html\n")
+    own = command("explain", "--model", hf_folders["pegasus"], "story.txt", "--min-len", 8)
+    assert own.out.count("\n") > 10 and Path("page.html").exists()  # of the model's own summary
+    command(*words, "--output", "page.html")
+    assert "no earlier page" in command(*words, "--output", "story.txt", fails=True).message
+    assert Path("story.txt").read_text() == DOCUMENT
+    command("--dataset", pairs_folder, "--model", hf_folders["bart"], "--steps=1", "--out=run")
+    command("explain", "--model=run", "story.txt", "--summary=The", "--max-len=5")
+    assert "up to 1 updates, by R-TeaFor" in Path("page.html").read_text("utf-8")
+    assert "has no words" in command(*words, "--summary", "?!", fails=True).message

@@ -1,0 +1,101 @@
+"""A setting is declared once, and its flag's type, limits and help follow from that."""
+
+import json
+import shutil
+
+import pytest
+import tiny
+
+import rteafor
+from rteafor.support.messages import flag
+from rteafor.support.summarizer import SEARCH
+
+FIELDS = """\
+    freeze: bool = True
+    floor: float | None = None
+    layers: int = setting(2, "how many to train", low=1, high=6)
+    alpha: float = setting("""
+PARSE = """
+import json, sys, rteafor
+from rteafor.support.flags import read_flags
+for words in json.loads(sys.argv[1]):
+    try:
+        typed = read_flags(["train", *["--dataset", "demo", *words.split()]], rteafor.FLAGS)[1]
+        print(json.dumps({name: typed[name] for name in typed if name != "dataset"}))
+    except SystemExit:
+        pass
+"""
+
+
+def test_a_field_that_a_user_adds_is_a_flag_of_its_type(checkout):
+    checkout.edit("rteafor.py", "    alpha: float = setting(", FIELDS)
+    understood = {
+        "--no-freeze": {"freeze": False},
+        "--freeze --floor 0.25 --layers 6": {"freeze": True, "floor": 0.25, "layers": 6},
+    }
+    lines = [*understood, "--freeze false", "--floor x", "--help"]
+    done = checkout.run("-c", PARSE, json.dumps(lines))
+    assert list(map(json.loads, done.out.splitlines()[:2])) == list(understood.values())
+    assert len(done.err.splitlines()) == 2
+    assert "--layers LAYERS how many to train (default: 2)" in " ".join(done.out.split())
+    assert (
+        "from 1 to 6" in checkout.run("rteafor.py", "--dataset=demo", "--layers=7", fails=True).err
+    )
+
+
+def test_the_ablations_pass_on_a_setting_that_a_user_adds(checkout, train_flags):
+    checkout.edit(
+        "rteafor.py",
+        "    alpha: float = setting(",
+        "    gain: float = 1\n    alpha: float = setting(",
+    )
+    checkout.edit(
+        "rteafor.py", "    predict: Callable", "    gain: float = 1,\n    predict: Callable"
+    )
+    checkout.edit("rteafor.py", "batch.labels, alpha, label", "batch.labels, gain * alpha, label")
+    ablation = "--augment=random", "--rate=0.5", "--encoder-passes=2"
+    done = checkout.run("rteafor.py", *train_flags, *ablation, "--gain=50")
+    line = tiny.read_jsonl(checkout.folder / tiny.folder_of(done) / "log.jsonl")[0]
+    assert line["loss"] == pytest.approx(line["nll"] + 50 * 0.04 * line["kl"])
+
+
+CHANGES = {
+    "train_limit": 7,
+    "steps": 3,
+    "batch_size": 3,
+    "lr": 0.01,
+    "warmup": 1,
+    "weight_decay": 5,
+    "dropout": 0.3,
+    "seed": 1,
+    "max_source_len": 9,
+    "max_target_len": 5,
+    "save_every": 1,
+    "method": "pairwise",
+    "alpha": 1,
+    "beta": 0.9,
+    "label_smoothing": 0,
+    "beam_size": 1,
+    "min_len": 11,
+    "max_len": 4,
+    "length_penalty": 10,
+    "no_repeat_ngram": 1,
+    "precision": "bf16",
+    "max_tokens": 60,
+}
+
+
+def test_no_flag_is_ignored(command, train_flags):
+    """Many tests show that a flag does no harm, and would pass just as well if it did nothing."""
+
+    def outcome(*more):
+        run = tiny.folder_of(command(*train_flags, "--steps=2", *more))
+        found = [(run / name).read_bytes() for name in ("log.jsonl", "predictions.jsonl")]
+        shutil.rmtree(run)
+        return found
+
+    tested_elsewhere = {"epochs", "hours"}
+    assert {*vars(rteafor.Recipe()), *SEARCH} - tested_elsewhere <= CHANGES.keys()
+    usual = outcome()
+    assert usual == outcome()
+    assert [name for name, value in CHANGES.items() if outcome(flag(name), value) == usual] == []

@@ -1,0 +1,249 @@
+"""A result belongs to what made it: its settings, its data, its starting model and its code."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rteafor
+from experiments.cli import main as experiments
+from rteafor.extras import corpus
+from rteafor.support.files import code_fingerprint
+from rteafor.support.leakage import packed, unpacked
+from rteafor.support.run import TrainingRun
+
+MINE = """
+from rteafor import teacher_forcing
+try:
+    from . import absent
+except ImportError:
+    pass
+def mine(model, batch, *, beta=0.2):
+    from helpers.sign import SIGN
+    return {"loss": SIGN * teacher_forcing(model, batch, label_smoothing=0).loss, "beta": beta}
+"""
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """As if the program had been edited. One test below really edits it."""
+    return lambda: monkeypatch.setattr(rteafor, "code_fingerprint", lambda *_: "other")
+
+
+def test_an_edit_trains_again_but_comments_and_layout_do_not(checkout, train_flags):
+    first = tiny.folder_of(checkout.run("rteafor.py", *train_flags))
+    checkout.edit("rteafor.py", "nll + alpha * kl,", "(nll +  # a comment\n alpha*kl),")
+    checkout.edit("rteafor.py", "The baseline: the true", "The baseline is the true")
+    assert f"{first} is finished" in checkout.run("rteafor.py", *train_flags).err
+
+    checkout.edit("rteafor.py", "(nll +  #", "(-nll +  #")
+    again = checkout.run("rteafor.py", *train_flags)
+    assert f"The earlier one is {first}, where the code differs" in again.err
+    line = tiny.read_jsonl(checkout.folder / tiny.folder_of(again) / "log.jsonl")[0]
+    assert line["loss"] == pytest.approx(0.04 * line["kl"] - line["nll"])
+
+
+@pytest.mark.long
+def test_an_edit_of_a_users_own_files_trains_that_method_alone(checkout, train_flags):
+    (checkout.folder / "own/helpers").mkdir(parents=True)
+    (checkout.folder / "own/model.py").write_text(MINE)  # its name is that of one of ours
+    (checkout.folder / "own/helpers/sign.py").write_text("SIGN = 1")
+    words = "-m", "experiments", "compare", *train_flags, "--method", "own/model.py:mine"
+    first = checkout.run(*words, "--seeds", 1, "--beta", 0.9)
+    assert "own/model.py:mine minus teacher forcing" in first.out
+
+    checkout.edit("own/helpers/sign.py", "1", "-1")
+    checkout.edit("experiments/prefixes.py", '"guessed", 0.3', '"guessed", 0.9')
+    again = checkout.run(*words, "--seeds", 1, "--beta", 0.9)
+    assert again.err.count("is finished") == 1 and "90% guessed" in again.out
+    lines = [tiny.read_jsonl(x)[0] for x in checkout.folder.glob("runs/*-mine-*/log.jsonl")]
+    assert lines[0]["loss"] == -lines[1]["loss"] and lines[0]["beta"] == pytest.approx(0.9)
+    [baseline] = checkout.folder.glob("runs/*-teacher-forcing-*")
+    assert len(list(baseline.glob("measures/damage-*"))) == 2  # an edited measure is taken again
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("absent.py:f", "no Python file absent.py"),
+        ("empty_one.py:f", "has no function f"),
+        ("json.py:f", "Rename json.py"),
+        ("empty_one.py", "FILE.py:FUNCTION"),
+    ],
+)
+def test_a_method_that_is_not_there(command, train_flags, method, message):
+    for name in "empty_one.py", "json.py":
+        Path(name).touch()
+    assert message in command(*train_flags, "--method", method, fails=True).message
+
+
+def test_edited_data_is_a_new_run(command, train_flags):
+    flags = (
+        *train_flags,
+        "--dataset",
+        tiny.write_jsonl(Path("a.jsonl"), map(tiny.record, range(30))),
+    )
+    first = tiny.folder_of(command(*flags))
+    before = tiny.contents(first)
+    tiny.write_jsonl(Path("a.jsonl"), map(tiny.record, range(31)))
+    again = command(*flags)
+    assert f"The earlier one is {first}, where the" in again.err and "data differs" in again.err
+    assert tiny.folder_of(again) != first and tiny.contents(first) == before
+
+
+def test_unfinished_work_of_other_code_is_neither_dropped_nor_mixed_unasked(
+    command, stopped, train_flags, upgrade
+):
+    stopped(2, *train_flags)
+    [begun] = Path("runs").iterdir()
+    before = tiny.contents(begun)
+    upgrade()
+    message = command(*train_flags, fails=True).message
+    assert str(begun) in message and "--resume" in message and "--no-resume" in message
+
+    afresh = command(*train_flags, "--no-resume")
+    assert "Continuing" not in afresh.err and tiny.contents(begun) == before
+    shutil.rmtree(tiny.folder_of(afresh))
+    assert "Continuing from update 2" in stopped(2, *train_flags, "--resume").err
+    done = command(*train_flags)  # it has been asked once
+    assert "Continuing from update 4" in done.err and "Other code began this run" in done.out
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_with_out_other_code_is_refused(command, stopped, train_flags, upgrade, is_finished):
+    flags = *train_flags, "--out", "run"
+    command(*flags) if is_finished else stopped(2, *flags)
+    before = tiny.contents(Path("run"))
+    upgrade()
+    for more in [], ["--no-resume"]:
+        message = command(*flags, *more, fails=True).message
+        assert "--resume" in message and "another --out" in message
+    assert tiny.contents(Path("run")) == before
+    assert "Other code began this run" in command(*flags, "--resume").out
+
+
+def test_kept_scores_are_not_passed_off_as_new_ones(command, train_flags, upgrade):
+    flags = "pretrained", *train_flags, "--steps=1", "--seeds=1", "--out=out"
+    command(*flags, main=experiments)
+    shutil.rmtree("runs")
+    kept = tiny.contents(Path("out/kept"))
+    upgrade()
+    assert "made by other code or data" in command(*flags, main=experiments).err
+    assert len(list(Path("runs").glob("*/log.jsonl"))) == 4
+    assert tiny.contents(Path("out/kept")).items() > kept.items()
+
+
+def test_a_model_that_has_changed_is_decoded_again(command, stopped, train_flags, pairs_folder):
+    def decoded():
+        words = "evaluate", "--dataset", pairs_folder, "--model", "run", "--min-len", 12
+        return tiny.read_jsonl(tiny.folder_of(command(*words)) / "predictions.jsonl")
+
+    flags = *train_flags, "--lr", 0.03, "--steps", 12, "--out", "run"
+    stopped(3, *flags)
+    paused = decoded()
+    command(*flags)
+    assert json.loads(Path("run/model/validation.json").read_bytes())["step"] > 3
+    trained = decoded()
+    Path("run/model/merges.txt").write_text("#version: 0.2\n")
+    assert paused != trained
+    decoded()
+    assert len(list(Path("runs").glob("*/predictions.jsonl"))) == 3
+
+
+def test_how_often_a_run_validates_names_it(command, train_flags):
+    often, seldom = (command(*train_flags, "--save-every", every) for every in (1, 1000))
+    assert tiny.folder_of(often) != tiny.folder_of(seldom)
+    assert "weights of update 6" in seldom.err and "is finished" not in seldom.err
+    refused = command(*train_flags, "--out", tiny.folder_of(often), fails=True)
+    assert "--save-every was 1 and is now None" in refused.message
+
+
+def test_a_finished_run_says_in_which_precision_it_was_trained(command, train_flags):
+    command(*train_flags, "--out", "run")
+    assert (
+        "trained with --precision fp32"
+        in command(*train_flags, "--precision=bf16", "--out=run").err
+    )
+    record = json.loads(Path("run/run.json").read_bytes())
+    assert [machine["precision"] for machine in record["trained_with"]] == ["fp32"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("support/leakage.py", "[:train_limit]", "[1:train_limit]"),
+        ("extras/ablations.py", "rate == 0", "rate == 0.5"),
+        (
+            "support/checkpoints.py",
+            "if is_best:\n            trainer",
+            "if not is_best:\n            trainer",
+        ),
+        ("support/validation.py", "FEWEST_WRITTEN = 32", "FEWEST_WRITTEN = 1"),
+        ("data.py", 'summary.replace("\\n",', 'summary.replace("Read more here.",'),
+    ],
+)
+def test_whatever_can_change_the_weights_is_part_of_it(checkout, file, old, new):
+    checkout.edit(file, old, new)
+    assert code_fingerprint(checkout.folder / "rteafor.py") != code_fingerprint(rteafor.THIS_FILE)
+
+
+def test_the_code_is_the_same_wherever_it_lies_and_whatever_else_is_there(checkout):
+    checkout.edit("experiments/measures.py", "MOST_POINTS = 100", "MOST_POINTS = 9")
+    copy = (checkout.folder / "rteafor.py").rename(checkout.folder / "train.py")
+    assert code_fingerprint(copy) == code_fingerprint(rteafor.THIS_FILE)
+
+
+@pytest.mark.parametrize("line", ["from masking import SIGN", "from rteafor.masking import SIGN"])
+def test_a_new_file_that_training_imports_is_part_of_its_code(checkout, train_flags, line):
+    checkout.edit(
+        "rteafor.py", "    return Loss(nll + a", f"    {line}\n    return Loss(SIGN * nll + a"
+    )
+    losses = []
+    for sign in 1, -1:
+        (checkout.folder / "masking.py").write_text(f"SIGN = {sign}")
+        run = tiny.folder_of(checkout.run("rteafor.py", *train_flags, "--steps=1"))
+        losses.append(tiny.read_jsonl(checkout.folder / run / "log.jsonl")[0]["loss"])
+    assert losses[0] > 0 > losses[1]
+
+
+def test_a_run_keeps_its_rows_whatever_a_later_rule_would_choose(
+    command, stopped, train_flags, upgrade, monkeypatch
+):
+    data = tiny.write_jsonl(Path("all.jsonl"), map(tiny.record, range(40)))
+    flags = *train_flags, "--dataset", data
+    command(*flags, "--out", "whole")
+    stopped(2, *flags, "--out", "run")
+    upgrade()
+    cut = corpus.with_held_out
+    monkeypatch.setattr(corpus, "with_held_out", lambda x: cut(x, lambda rows: range(len(rows))))
+    command(*flags, "--out", "run", "--resume")
+    command(*flags, "--out", "new")
+    for name in "log.jsonl", "predictions.jsonl":
+        whole, resumed, new = (Path(x, name).read_bytes() for x in ("whole", "run", "new"))
+        assert whole == resumed != new
+
+
+@given(st.sets(st.integers(0, 30)))
+def test_any_places_of_rows_are_recorded_exactly(places):
+    assert unpacked(packed(sorted(places))) == sorted(places)
+
+
+def test_a_run_that_another_process_has_just_advanced_is_not_written_over(
+    command, stopped, train_flags, monkeypatch
+):
+    flags = *train_flags, "--out", "run"
+    stopped(2, *flags)
+    meanwhile = lambda _: tiny.edit_json(Path("run/run.json"), saved_step=5)  # noqa: E731
+    monkeypatch.setattr(TrainingRun, "check_machine", meanwhile)
+    assert "has just worked in run" in command(*flags, fails=True).message
+
+
+def test_a_reader_that_gives_other_rows_makes_a_new_run(command, train_flags, monkeypatch):
+    first = tiny.folder_of(command(*train_flags))
+    read = corpus.read_shards
+    monkeypatch.setattr(corpus, "read_shards", lambda *arguments: read(*arguments)[1:])
+    assert tiny.folder_of(command(*train_flags)) != first

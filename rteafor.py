@@ -48,50 +48,17 @@ import torch
 from torch import Tensor, nn
 
 from rteafor.beam import Search
-from rteafor.convert_weights import config_of
-from rteafor.convert_weights import export as export
-from rteafor.convert_weights import load as load
+from rteafor.convert_weights import config_of, export, load
 from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
 from rteafor.model import Config, Transformer
-from rteafor.support import devices
+from rteafor.support import devices, files, flags, leakage, settings, sizing, text_checks
 from rteafor.support.checkpoints import BestInMemory, Checkpoints
-from rteafor.support.files import code_fingerprint
-from rteafor.support.flags import (
-    Flags,
-    Options,
-    Reading,
-    Variant,
-    announce,
-    choose_options,
-    choose_own_search,
-    choose_variant,
-    flag_fields,
-    follows_the_paper,
-    method_named,
-    read_flags,
-)
-from rteafor.support.leakage import TrainingData, training_data
-from rteafor.support.messages import UserError as UserError
-from rteafor.support.messages import as_command, named
+from rteafor.support.messages import UserError, as_command, named
 from rteafor.support.results import EvaluationRun, Result
 from rteafor.support.run import TrainingRun, may_have_begun
-from rteafor.support.scores import mean_rouge
-from rteafor.support.scores import rouge as rouge
-from rteafor.support.settings import (
-    Settings,
-    bind,
-    check_keywords,
-    choose_recipe,
-    names,
-    one_of,
-    pick,
-    setting,
-    unused_settings,
-)
-from rteafor.support.sizing import check_gpu_memory, choose_machine
-from rteafor.support.summarizer import SEARCH, choose_search
-from rteafor.support.summarizer import Summarizer as Summarizer
-from rteafor.support.text_checks import check_logits, check_pairs
+from rteafor.support.scores import mean_rouge, rouge
+from rteafor.support.settings import Settings, setting
+from rteafor.support.summarizer import SEARCH, Summarizer, choose_search
 from rteafor.support.validation import Validation
 
 ALPHA = 0.04  # α, the weight of the KL term
@@ -137,7 +104,7 @@ def rteafor_loss(
 ) -> Loss:
     """The loss, from the logits (B, T, V) of the two views and labels (B, T) padded with -100."""
     if check and not torch.compiler.is_compiling():
-        check_logits(clean_logits, masked_logits, labels)
+        text_checks.check_logits(clean_logits, masked_logits, labels)
     log_p = clean_logits.float().log_softmax(-1)  # p = p(· | t_<i, s), over the vocabulary
     log_q = masked_logits.float().log_softmax(-1)  # q = p(· | t'_<i, s)
 
@@ -304,7 +271,7 @@ class Recipe(LoopSettings):
         return replace(self, steps=steps, warmup=warmup)
 
 
-FLAGS = flag_fields(Recipe)  # with those of the search, the machine and the command itself
+FLAGS = flags.flag_fields(Recipe)  # with those of the search, the machine and the command itself
 
 # Table 3 of the paper. Its other rows are the same for both data sets, and are defaults above.
 # fmt: off
@@ -337,10 +304,10 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
     if config.from_scratch:
         defaults.update(FROM_SCRATCH)
     defaults.update(preset)
-    recipe = choose_recipe(Recipe, METHODS, defaults, chosen, config)
+    recipe = settings.choose_recipe(Recipe, METHODS, defaults, chosen, config)
 
     # The model will read as much of a document as it was trained on, and write as much.
-    search = replace(Search(**pick(SEARCH, preset)), max_source_len=recipe.max_source_len)
+    search = replace(Search(**settings.pick(SEARCH, preset)), max_source_len=recipe.max_source_len)
     if "max_target_len" in chosen or "max_len" not in preset:
         search = replace(search, max_len=recipe.max_target_len)
     return recipe, choose_search(search, chosen, config)
@@ -388,7 +355,7 @@ class Trainer:
     def __init__(
         self,
         summarizer: Summarizer,
-        data: TrainingData,
+        data: leakage.TrainingData,
         recipe: Recipe,
         search: Search,
         machine: devices.Machine,
@@ -398,7 +365,7 @@ class Trainer:
         self.recipe = recipe = recipe.for_rows(len(data.pairs))
         self.machine = machine
         arguments = vars(recipe) | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
-        self.method = bind(recipe.method, arguments, machine.compile)
+        self.method = settings.bind(recipe.method, arguments, machine.compile)
         self.batcher = summarizer.batcher(recipe, machine)
         self.validation = Validation(data, summarizer.learned, recipe, self.batcher, machine)
         self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
@@ -501,13 +468,13 @@ def finetune(
     """
     began = time.monotonic()
     others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
-    check_keywords(chosen, [*names(Recipe), *SEARCH, *others])
+    settings.check_keywords(chosen, [*settings.names(Recipe), *SEARCH, *others])
     config = summarizer.model.config
-    preset_values = {} if preset is None else PRESETS[one_of("preset", preset, PRESETS)]
+    preset_values = {} if preset is None else PRESETS[settings.one_of("preset", preset, PRESETS)]
     recipe, search = make_recipe(config, preset_values, chosen)
-    machine = choose_machine(config, search, chosen)
-    data = training_data(pairs, validation)
-    check_pairs(summarizer.tokenizer, data.pairs, recipe)
+    machine = sizing.choose_machine(config, search, chosen)
+    data = leakage.training_data(pairs, validation)
+    text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
     if recipe.hours is not None:
         from rteafor.extras.time_budget import fit_into_hours
 
@@ -532,35 +499,33 @@ def __getattr__(name: str) -> Any:
     return getattr(library, name)
 
 
-# ---- The command. `main`, at the end, calls the functions before it in their order. --------------
-
+# ---- The command, `python rteafor.py --dataset xsum`. Begin at `main`, at the end. ---------------
 
 THIS_FILE = Path(__file__).resolve()
 
 
-def read_settings(flags: Flags) -> tuple[Options, Recipe, Search, devices.Machine]:
+def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, devices.Machine]:
     """All that the flags decide. A wrong one is refused here, before any large download."""
-    options, preset = choose_options(flags, PRESETS)
-    method = method_named(flags.get("method", "rteafor"), METHODS)
+    options, preset = flags.choose_options(typed, PRESETS)
+    method = flags.method_named(typed.get("method", "rteafor"), METHODS)
     options = replace(
         options,
         method_name=method.name,
-        variant=choose_variant(flags, method.function),
+        variant=flags.choose_variant(typed, method.function),
+        code=files.code_fingerprint(THIS_FILE, method.file),
         began=time.monotonic(),
-        code=code_fingerprint(THIS_FILE, method.file),
-        is_papers_recipe=follows_the_paper(flags),
     )
     config = options.scratch or config_of(options.model)
-    recipe, search = make_recipe(config, preset, flags | {"method": method.function})
-    machine = choose_machine(config, search, flags, options.variant.encoder_passes)
+    recipe, search = make_recipe(config, preset, typed | {"method": method.function})
+    machine = sizing.choose_machine(config, search, typed, options.variant.encoder_passes)
     machine = replace(machine, rank=devices.RANK, world_size=devices.WORLD_SIZE)
     if not may_have_begun(options):  # a finished run needs no GPU
-        check_gpu_memory(options.model, config, recipe, machine)
+        sizing.check_gpu_memory(options.model, config, recipe, machine)
     return options, recipe, search, machine
 
 
-def read_data(options: Options, wanted: Sequence[str] = SPLITS) -> Splits:
-    if options.dataset in DATASETS and options.reading == Reading():
+def read_data(options: flags.Options, wanted: Sequence[str] = SPLITS) -> Splits:
+    if options.dataset in DATASETS and options.reading == flags.Reading():
         return load_splits(options.dataset, wanted)
     from rteafor.extras import corpus  # the demo, the headlines, or the user's own files
 
@@ -572,13 +537,13 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
     data = run.data()
     run.check_machine()
     with run.locked():
-        run.announce(unused_settings(recipe.method, METHODS.values(), Recipe))
+        run.announce(settings.unused_settings(recipe.method, METHODS.values(), Recipe))
         summarizer = run.start
-        if summarizer is None or recipe.hours is not None or run.options.variant != Variant():
-            from rteafor.extras.departures import prepare
+        if summarizer is None or recipe.hours is not None or run.options.is_ablation:
+            from rteafor.extras import departures  # the paper's recipe has none of these three
 
-            summarizer, recipe = prepare(run, data, recipe)
-        check_pairs(summarizer.tokenizer, data.pairs, recipe)
+            summarizer, recipe = departures.prepare(run, data, recipe)
+        text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
 
         trainer = Trainer(summarizer, data, recipe, run.search, run.machine)
         with Checkpoints(run, trainer) as checkpoints:
@@ -592,54 +557,66 @@ def search_and_score(result: Result) -> None:
         return
     with result.run.locked():
         summaries = result.summarize()  # `beam_search`, a batch of documents at a time
-        scores = mean_rouge(*result.to_score(summaries), progress=sys.stderr.isatty())
-        result.save(summaries, scores)
+        scored, references = result.to_score(summaries)
+        result.save(summaries, mean_rouge(scored, references, progress=sys.stderr.isatty()))
 
 
-def load_to_search(flags: Flags) -> tuple[Options, Summarizer, devices.Machine]:
+def load_to_search(typed: flags.Flags) -> tuple[flags.Options, Summarizer, devices.Machine]:
     """For the commands that do not train: the model, set to search as the flags ask."""
-    options, preset = choose_options(flags, PRESETS)
+    options, preset = flags.choose_options(typed, PRESETS)
     if options.scratch:
         raise UserError(f"{options.model} knows nothing yet. Train it, and name its run's folder.")
     summarizer = load(options.model)
-    summarizer.search = choose_own_search(summarizer, preset, flags)
-    return options, summarizer, choose_machine(summarizer.model.config, summarizer.search, flags)
+    summarizer.search = flags.choose_own_search(summarizer, preset, typed)
+    machine = sizing.choose_machine(summarizer.model.config, summarizer.search, typed)
+    return options, summarizer, machine
 
 
-def evaluation(flags: Flags) -> Result:
-    """`python rteafor.py evaluate` scores a model that has been trained already."""
-    options, summarizer, machine = load_to_search(flags)
-    options = replace(options, code=code_fingerprint(THIS_FILE))
+def evaluation(typed: flags.Flags) -> Result:
+    """For `python rteafor.py evaluate`, which scores a model that has been trained already."""
+    options, summarizer, machine = load_to_search(typed)
+    options = replace(options, code=files.code_fingerprint(THIS_FILE))
     rows = read_data(options, [options.split])[options.split]
     run = EvaluationRun(options, machine, summarizer, rows)
-    announce(run.settings)
+    flags.announce(run.settings)
     return Result(run, summarizer)
+
+
+def other_command(command: str, typed: flags.Flags) -> None:
+    if command == "evaluate":
+        result = evaluation(typed)
+        search_and_score(result)
+        result.publish()
+        result.show()
+    else:
+        from rteafor.extras.commands import OTHER_COMMANDS  # summarize, explain and score
+
+        OTHER_COMMANDS[command](typed)
 
 
 @as_command()  # it turns a UserError into a message and an exit code
 def main(argv: list[str] | None = None) -> None:
     devices.keep_freed_memory()
-    command, flags = read_flags(argv, FLAGS)
-    if command not in ("train", "evaluate"):
-        from rteafor.extras.commands import OTHER_COMMANDS
+    command, typed = flags.read_flags(argv, FLAGS)
+    if command != "train":
+        return other_command(command, typed)
 
-        return OTHER_COMMANDS[command](flags)
+    # 1. The settings, the data and the pre-trained model. One from scratch is made in `train`.
+    options, recipe, search, machine = read_settings(typed)
+    splits = read_data(options)
+    summarizer = None if options.scratch else load(options.model)
 
-    if command == "evaluate":
-        result = evaluation(flags)
-    else:
-        options, recipe, search, machine = read_settings(flags)
-        splits = read_data(options)
-        with devices.joined(machine.device):  # with the other processes, if torchrun started any
-            summarizer = None if options.scratch else load(options.model)
-            run = TrainingRun(options, recipe, search, machine, splits, summarizer)  # its folder
-            if not run.has_finished_training():
-                train(run, recipe)
-        if machine.rank > 0:
-            return
-        summarizer = run.best_model()
-        result = Result(run, summarizer)
+    # 2. Those three name a run, whose folder may hold a checkpoint. Train what is left of it.
+    with devices.joined(machine.device):  # with the other processes, if torchrun started any
+        run = TrainingRun(options, recipe, search, machine, splits, summarizer)
+        if not run.has_finished_training():
+            train(run, recipe)
+    if machine.rank > 0:  # the first process does the rest alone
+        return
 
+    # 3. The weights that validated best summarize the test documents, and are given their ROUGE.
+    summarizer = run.best_model()
+    result = Result(run, summarizer)
     search_and_score(result)
     result.publish()  # predictions.jsonl and metrics.json, in the run's folder
     result.show()

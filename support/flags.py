@@ -75,6 +75,10 @@ class Options:
     code: str = ""  # the fingerprint of the code that runs
     is_papers_recipe: bool = False  # no flag departs from it, so the paper's scores compare
 
+    @property
+    def is_ablation(self) -> bool:
+        return self.variant != Variant()
+
 
 def flag_fields(recipe: "type[DataclassInstance]") -> Fields:
     """Every flag. A field that is added to one of these classes needs no other line."""
@@ -173,8 +177,12 @@ def choose_options(flags: Flags, presets: Mapping[str, Settings]) -> tuple[Optio
     """The options, and the values of the preset. A data set's name may bring one, and a model."""
     if flags.get("tensorboard") and not find_spec("tensorboard"):
         raise UserError("--tensorboard needs that package. Run: pip install tensorboard")
-    reading = choose(Reading(), flags)
-    options = choose(Options(reading=reading, is_split_named="split" in flags), flags)
+    options = replace(
+        choose(Options(), flags),
+        reading=choose(Reading(), flags),
+        is_split_named="split" in flags,
+        is_papers_recipe=follows_the_paper(flags),
+    )
     preset = presets.get(options.dataset, {})
     if options.preset:
         preset = presets[one_of("preset", options.preset, presets)]

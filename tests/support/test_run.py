@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import rteafor
 from experiments.cli import main as experiments
 from rteafor.extras import corpus
+from rteafor.support import files
 from rteafor.support.files import code_fingerprint
 from rteafor.support.leakage import packed, unpacked
 from rteafor.support.run import TrainingRun
@@ -31,7 +32,7 @@ def mine(model, batch, *, beta=0.2):
 @pytest.fixture
 def upgrade(monkeypatch):
     """As if the program had been edited. One test below really edits it."""
-    return lambda: monkeypatch.setattr(rteafor, "code_fingerprint", lambda *_: "other")
+    return lambda: monkeypatch.setattr(files, "code_fingerprint", lambda *_: "other")
 
 
 def test_an_edit_trains_again_but_comments_and_layout_do_not(checkout, train_flags):

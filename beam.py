@@ -117,8 +117,8 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """The pool of each document in source (B, S), best first.
 
-    A caller may force how each summary begins. `opening` (B, any) then holds those ids, with BART's
-    <s> first, and is padded with -1.
+    The paper's search needs neither of the last two arguments. `watch` is shown each step.
+    `opening` (B, any) forces how each summary begins: it has BART's <s> first, and -1 as padding.
     """
     B = len(source)
     K = search.beam_size
@@ -233,7 +233,8 @@ class KVCache:
         self.ancestors = source_mask.new_empty(B, K, 0)  # it grows to (B, K, steps * K)
 
         # Both are stored by layer first, so that a layer's keys are contiguous. movedim lets us
-        # index them by document first, so that one is easy to drop. The 2 is for keys and values.
+        # index them as (B, layers, 2, H, L, d), so that a document is easy to drop. The 2 is for
+        # keys and values.
         weight = model.head.weight  # new tensors take its device and its precision
         self.source = weight.new_zeros(layers, 2, B, H, S, d).movedim(2, 0)
         self.past = weight.new_empty(layers, 2, B, H, max_len * K, d).movedim(2, 0)

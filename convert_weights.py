@@ -5,7 +5,7 @@
 
 A checkpoint holds a config, which is the model's settings, its tensors, and the settings of its
 search. Ours and HF's hold the same values under other names, so each direction is a walk over the
-same tables of names. Those tables come first, then `load` and `export`, which use them.
+same tables of names. Those tables come first. Training needs only `load`, which comes after them.
 """
 
 import signal

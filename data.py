@@ -85,9 +85,8 @@ def download(hub_name: str) -> "DatasetDict":
         return datasets.load_dataset(repository, config or None)
     except Exception as error:  # it passes on the errors of every library beneath it
         raise UserError(
-            f"{repository} is not a file or folder here, and the Hugging Face Hub did not deliver "
-            f"it ({cause(error)}). Check the name and the connection; a configuration goes after a "
-            "colon. Or give --dataset a folder of splits."
+            f"The Hugging Face Hub did not deliver the data set {hub_name} ({cause(error)}). Check "
+            "the connection, or give --dataset a folder of splits or another owner/name[:config]."
         ) from error
 
 
@@ -200,8 +199,8 @@ class Batcher:
         source = pad([example.source for example in examples], pad_id)
         prefix = pad([[self.start_id, *target[:-1]] for target in targets], pad_id)
         labels = pad(targets, -100)
-        # We do not train on BART's <s>, which the search puts in by force. bart-large cannot tell
-        # "</s>" from "</s> <s>". If it learned to write <s> after the one, it would after both.
+        # We do not train on BART's <s>, which the search puts in by force. bart-large predicts the
+        # same after the prefixes "</s>" and "</s> <s>", so it would learn to write <s> <s> <s>.
         labels[:, : len(self.tokenizer.bos)] = -100
         weight = weight_per_token * self.count_labels(examples)
         return Batch(source, source != pad_id, prefix, labels, weight)

@@ -6,7 +6,7 @@ stand in for mistakes, and asks for the same prediction from both. The rest is o
 
     python rteafor.py --dataset demo                             a minute on a CPU, no download
     python rteafor.py --dataset headlines                        real text, in 15 minutes on a CPU
-    python rteafor.py --dataset xsum                             the paper's recipe, on one GPU
+    python rteafor.py --dataset xsum                             the paper's: bart-large, one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
 
 This file has the equations, the methods, their settings, the training loop, and at its end `main`,
@@ -21,6 +21,8 @@ which runs such a command. These are its steps, each with its function.
     search      beam_search               beam.py               a summary of each test document
     ROUGE       mean_rouge                support/scores.py     their overlap with the references
 
+A Summarizer is a model with its tokenizer and its search. Its `summarize` calls `beam_search`.
+
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
 """
@@ -29,6 +31,7 @@ import signal
 import sys
 from pathlib import Path
 
+# These lines only get the file started. The method begins below the imports.
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
 # In a checkout, this file stands for the package `rteafor`, under whatever name it was copied to.
@@ -48,7 +51,7 @@ import torch
 from torch import Tensor, nn
 
 from rteafor.beam import Search
-from rteafor.convert_weights import config_of, export, load
+from rteafor.convert_weights import config_of, export, load  # `export` is for scripts
 from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
 from rteafor.model import Config, Transformer
 from rteafor.support import devices, files, flags, leakage, settings, sizing, text_checks
@@ -56,10 +59,12 @@ from rteafor.support.checkpoints import BestInMemory, Checkpoints
 from rteafor.support.messages import UserError, as_command, named
 from rteafor.support.results import EvaluationRun, Result
 from rteafor.support.run import TrainingRun, may_have_begun
-from rteafor.support.scores import mean_rouge, rouge
+from rteafor.support.scores import mean_rouge, rouge  # and so is `rouge`
 from rteafor.support.settings import Settings, setting
 from rteafor.support.summarizer import SEARCH, Summarizer, choose_search
 from rteafor.support.validation import Validation
+
+THIS_FILE = Path(__file__).resolve()
 
 ALPHA = 0.04  # α, the weight of the KL term
 BETA = 0.4  # β, the chance that a token is masked
@@ -239,7 +244,7 @@ class LoopSettings:
     batch_size: int = setting(16, "examples per update", low=1)
     lr: float = setting(3e-5, f"the peak learning rate; {PEGASUS_LR} for PEGASUS", low=0)
     warmup: int = setting(
-        None, f"warm-up updates; by default {WARMUP}, or a tenth of the run", low=0
+        None, f"warm-up updates; by default a tenth of the run, up to {WARMUP}", low=0
     )
     weight_decay: float = setting(0.01, "AdamW's weight decay", low=0)
     dropout: float = setting(None, "replaces the model's main dropout rate", low=0, high=0.99)
@@ -306,8 +311,9 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
     defaults.update(preset)
     recipe = settings.choose_recipe(Recipe, METHODS, defaults, chosen, config)
 
-    # The model will read as much of a document as it was trained on, and write as much.
-    search = replace(Search(**settings.pick(SEARCH, preset)), max_source_len=recipe.max_source_len)
+    # The search is the preset's too, but it keeps to the lengths that the model is trained on.
+    search = Search(**settings.pick(SEARCH, preset))
+    search = replace(search, max_source_len=recipe.max_source_len)
     if "max_target_len" in chosen or "max_len" not in preset:
         search = replace(search, max_len=recipe.max_target_len)
     return recipe, choose_search(search, chosen, config)
@@ -364,6 +370,8 @@ class Trainer:
         self.data = data
         self.recipe = recipe = recipe.for_rows(len(data.pairs))
         self.machine = machine
+        # By default the method is `paired_forward`. Its arguments, such as alpha, are filled in
+        # here, so that it takes only (model, batch, step). It then returns its Loss as a dict.
         arguments = vars(recipe) | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
         self.method = settings.bind(recipe.method, arguments, machine.compile)
         self.batcher = summarizer.batcher(recipe, machine)
@@ -450,7 +458,7 @@ class Trainer:
             self.scaler.load_state_dict(state["scaler"])
 
 
-# ---- The library. A script calls this in place of `main`, and it drives the same loop. -----------
+# ---- The library, for scripts. It drives the same loop, and the command does not call it. --------
 
 
 def finetune(
@@ -499,66 +507,7 @@ def __getattr__(name: str) -> Any:
     return getattr(library, name)
 
 
-# ---- The command, `python rteafor.py --dataset xsum`. Begin at `main`, at the end. ---------------
-
-THIS_FILE = Path(__file__).resolve()
-
-
-def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, devices.Machine]:
-    """All that the flags decide. A wrong one is refused here, before any large download."""
-    options, preset = flags.choose_options(typed, PRESETS)
-    method = flags.method_named(typed.get("method", "rteafor"), METHODS)
-    options = replace(
-        options,
-        method_name=method.name,
-        variant=flags.choose_variant(typed, method.function),
-        code=files.code_fingerprint(THIS_FILE, method.file),
-        began=time.monotonic(),
-    )
-    config = options.scratch or config_of(options.model)
-    recipe, search = make_recipe(config, preset, typed | {"method": method.function})
-    machine = sizing.choose_machine(config, search, typed, options.variant.encoder_passes)
-    machine = replace(machine, rank=devices.RANK, world_size=devices.WORLD_SIZE)
-    if not may_have_begun(options):  # a finished run needs no GPU
-        sizing.check_gpu_memory(options.model, config, recipe, machine)
-    return options, recipe, search, machine
-
-
-def read_data(options: flags.Options, wanted: Sequence[str] = SPLITS) -> Splits:
-    if options.dataset in DATASETS and options.reading == flags.Reading():
-        return load_splits(options.dataset, wanted)
-    from rteafor.extras import corpus  # the demo, the headlines, or the user's own files
-
-    return corpus.read_splits(options, wanted)
-
-
-def train(run: TrainingRun, recipe: Recipe) -> None:
-    """Make the updates that the run still lacks. If it was stopped, it goes on from there."""
-    data = run.data()
-    run.check_machine()
-    with run.locked():
-        run.announce(settings.unused_settings(recipe.method, METHODS.values(), Recipe))
-        summarizer = run.start
-        if summarizer is None or recipe.hours is not None or run.options.is_ablation:
-            from rteafor.extras import departures  # the paper's recipe has none of these three
-
-            summarizer, recipe = departures.prepare(run, data, recipe)
-        text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
-
-        trainer = Trainer(summarizer, data, recipe, run.search, run.machine)
-        with Checkpoints(run, trainer) as checkpoints:
-            for metrics, is_best in trainer.fit(checkpoints.done):
-                checkpoints.after_update(metrics, is_best)  # log it, and now and then save
-
-
-def search_and_score(result: Result) -> None:
-    """Summarize the test documents, and score the summaries, unless that was done before."""
-    if result.is_finished():
-        return
-    with result.run.locked():
-        summaries = result.summarize()  # `beam_search`, a batch of documents at a time
-        scored, references = result.to_score(summaries)
-        result.save(summaries, mean_rouge(scored, references, progress=sys.stderr.isatty()))
+# ---- The commands that do not train. `python rteafor.py --dataset xsum` runs none of this. -------
 
 
 def load_to_search(typed: flags.Flags) -> tuple[flags.Options, Summarizer, devices.Machine]:
@@ -594,6 +543,70 @@ def other_command(command: str, typed: flags.Flags) -> None:
         OTHER_COMMANDS[command](typed)
 
 
+# ---- The command, `python rteafor.py --dataset xsum`. Begin at `main`, at the end. ---------------
+
+
+def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, devices.Machine]:
+    """All that the typed flags decide. A wrong one is refused here, before any large download.
+
+    options   which data, model and folder       search    how to write summaries
+    recipe    how to train                       machine   the device, and what fits in its memory
+    """
+    options, preset = flags.choose_options(typed, PRESETS)  # --dataset xsum takes PRESETS["xsum"]
+    method = flags.method_named(typed.get("method", "rteafor"), METHODS)
+    options = replace(
+        options,
+        method_name=method.name,
+        variant=flags.choose_variant(typed, method.function),
+        code=files.code_fingerprint(THIS_FILE, method.file),
+        began=time.monotonic(),
+    )
+    config = options.scratch or config_of(options.model)  # the model's sizes
+    recipe, search = make_recipe(config, preset, typed | {"method": method.function})
+    machine = sizing.choose_machine(config, search, typed, options.variant.encoder_passes)
+    machine = replace(machine, rank=devices.RANK, world_size=devices.WORLD_SIZE)
+    if not may_have_begun(options):  # a finished run needs no GPU
+        sizing.check_gpu_memory(options.model, config, recipe, machine)
+    return options, recipe, search, machine
+
+
+def read_data(options: flags.Options, wanted: Sequence[str] = SPLITS) -> Splits:
+    if options.dataset in DATASETS and options.reading == flags.Reading():
+        return load_splits(options.dataset, wanted)
+    from rteafor.extras import corpus  # the demo, the headlines, or the user's own files
+
+    return corpus.read_splits(options, wanted)
+
+
+def train(run: TrainingRun, recipe: Recipe) -> None:
+    """Make the updates that the run still lacks. If it was stopped, it goes on from there."""
+    data = run.data()  # without any training row that repeats a validation or test row
+    run.check_machine()
+    with run.locked():
+        run.announce(settings.unused_settings(recipe.method, METHODS.values(), Recipe))
+        summarizer = run.starting_model
+        if summarizer is None or recipe.hours is not None or run.options.is_ablation:
+            from rteafor.extras import departures  # the paper's recipe has none of these three
+
+            summarizer, recipe = departures.prepare(run, data, recipe)
+        text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
+
+        trainer = Trainer(summarizer, data, recipe, run.search, run.machine)
+        with Checkpoints(run, trainer) as checkpoints:
+            for metrics, is_best in trainer.fit(checkpoints.done):
+                checkpoints.after_update(metrics, is_best)  # log it, and now and then save
+
+
+def search_and_score(result: Result) -> None:
+    """Summarize the test documents, and score the summaries, unless that was done before."""
+    if result.is_finished():
+        return
+    with result.run.locked():
+        summaries = result.summarize()  # by `beam_search`, in Summarizer.search_batches
+        scored, references = result.to_score(summaries)  # only rows that it has not learned
+        result.save(summaries, mean_rouge(scored, references, progress=sys.stderr.isatty()))
+
+
 @as_command()  # it turns a UserError into a message and an exit code
 def main(argv: list[str] | None = None) -> None:
     devices.keep_freed_memory()
@@ -601,12 +614,12 @@ def main(argv: list[str] | None = None) -> None:
     if command != "train":
         return other_command(command, typed)
 
-    # 1. The settings, the data and the pre-trained model. One from scratch is made in `train`.
+    # 1. The settings, the data and the pre-trained model, which by default is facebook/bart-large.
     options, recipe, search, machine = read_settings(typed)
     splits = read_data(options)
-    summarizer = None if options.scratch else load(options.model)
+    summarizer = None if options.scratch else load(options.model)  # `train` makes one from scratch
 
-    # 2. Those three name a run, whose folder may hold a checkpoint. Train what is left of it.
+    # 2. Settings, data and model name a run. Its folder may hold a checkpoint to go on from.
     with devices.joined(machine.device):  # with the other processes, if torchrun started any
         run = TrainingRun(options, recipe, search, machine, splits, summarizer)
         if not run.has_finished_training():
@@ -614,7 +627,7 @@ def main(argv: list[str] | None = None) -> None:
     if machine.rank > 0:  # the first process does the rest alone
         return
 
-    # 3. The weights that validated best summarize the test documents, and are given their ROUGE.
+    # 3. The weights with the best validation ROUGE summarize the test documents, and are scored.
     summarizer = run.best_model()
     result = Result(run, summarizer)
     search_and_score(result)

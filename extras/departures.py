@@ -19,7 +19,7 @@ from rteafor.support.tokenizer import PegasusTokenizer
 
 def prepare(run: TrainingRun, data: TrainingData, recipe: Recipe) -> tuple[Summarizer, Recipe]:
     """The model to train, and the recipe to train it with."""
-    summarizer = run.start or model_from_scratch(run, data, recipe.seed)
+    summarizer = run.starting_model or model_from_scratch(run, data, recipe.seed)
     recipe = replace(recipe, method=method_for(recipe, run.options.variant, summarizer))
     if recipe.hours is not None:
         recipe = within_hours(run, summarizer, data, recipe)

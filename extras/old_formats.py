@@ -170,7 +170,9 @@ def fingerprint_of_format_1(rows: list[Row]) -> str:
 def start_fingerprint(version: int, run: TrainingRun) -> str:
     if version > 1:
         return run.fingerprints["starting model"]
-    tensors = run.start.model.state_dict().values() if run.start else []  # none if from scratch
+    tensors = (
+        run.starting_model.model.state_dict().values() if run.starting_model else []
+    )  # none if from scratch
     return digest(x.flatten()[:256].numpy().data for x in tensors)
 
 

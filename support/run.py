@@ -174,7 +174,7 @@ class TrainingRun(Run):
         self.recipe = recipe
         self.search = search
         self.splits = splits  # as the data set has them. `rows` are those that the run uses
-        self.start = start
+        self.starting_model = start
         self.config = start.model.config if start else cast(Config, options.scratch)
         self.fingerprints = {f"{name} data": rows_fingerprint(splits[name]) for name in splits}
         self.fingerprints["starting model"] = self.start_fingerprint()
@@ -238,7 +238,7 @@ class TrainingRun(Run):
 
     def best_model(self) -> Summarizer:
         """The weights that validated best, with the search of this command."""
-        self.start = None  # the search needs its memory
+        self.starting_model = None  # the search needs its memory
         summarizer = load(self.model_folder)
         summarizer.search = replace(summarizer.search, **pick(SEARCH, vars(self.search)))
         summarizer.learned |= self.hashes
@@ -261,7 +261,7 @@ class TrainingRun(Run):
     def start_fingerprint(self) -> str:
         """A model from scratch goes by its config, since its random weights vary by CPU."""
         config = self.config
-        model = model_fingerprint(self.start) if self.start else repr(config)
+        model = model_fingerprint(self.starting_model) if self.starting_model else repr(config)
         # It is given more positions if its summaries need them.
         return digest([model, str(max(config.max_positions, self.search.max_len))])
 

@@ -82,6 +82,9 @@ def config_to_hf(config: Config) -> dict[str, Any]:
     # HF lets the decoder's sizes differ from the encoder's. In BART and PEGASUS they do not.
     hf["decoder_attention_heads"] = config.heads
     hf["decoder_ffn_dim"] = config.ff_width
+    # Transformers no longer reads these two, but CTranslate2's converter does.
+    hf["normalize_before"] = config.family == "pegasus"
+    hf["normalize_embedding"] = config.family == "bart"
     return hf
 
 
@@ -178,6 +181,9 @@ SEARCH_NAMES = {
     "forced_bos": "forced_bos_token_id",
     "forced_eos": "forced_eos_token_id",
 }
+# What `generate()` does where a checkpoint is silent. But its 20 tokens would cut any summary, so
+# the longest length is then our own default.
+HF_SEARCH: Json = {"num_beams": 1, "no_repeat_ngram_size": 0}
 # Those that our search lacks, with the value at which each does nothing.
 LACKED = {
     "do_sample": None,
@@ -214,7 +220,7 @@ def settings_in_force(hf_config: Json, generation: Json) -> Json:
     if not generation:  # they used to stand in config.json
         generation = {key: hf_config[key] for key in (*KNOWN, *LACKED) if key in hf_config}
         generation["_from_model_config"] = True
-    hf = hf_config.get("task_specific_params", {}).get("summarization", {}) | generation
+    hf = HF_SEARCH | generation
     for end in "min", "max":
         if f"{end}_new_tokens" in hf:  # these leave out the start token
             hf[f"{end}_length"] = hf[f"{end}_new_tokens"] + 1

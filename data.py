@@ -16,6 +16,7 @@ work, so each is made of documents of similar length.
 Shapes: B documents, S source tokens, T target tokens.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -46,6 +47,7 @@ class Row(NamedTuple):
     id: str
     document: str
     summaries: tuple[str, ...]  # XSum and CNN/DM have one. A user's file may have none or several
+    number: int = 0  # in a user's file, for messages
 
     @property
     def references(self) -> list[str]:
@@ -108,6 +110,21 @@ def encode(tokenizer: Tokenizer, text: str, max_len: int) -> list[int]:
     """At most max_len ids, between their control tokens: a text that is cut still ends in EOS."""
     room = max_len - len(tokenizer.bos) - 1
     return [*tokenizer.bos, *tokenizer.first_ids(text, room), tokenizer.eos_id]
+
+
+def spell(tokenizer: Tokenizer, summary: str) -> str:
+    """A summary as the model is to write it, with no spaces around the end of a line.
+
+    CNN/DM's lines end in " .\\n", which PEGASUS spells as three tokens. Trigram blocking would then
+    let a summary have only one line break.
+
+        "Rain fell .\\nRoads shut ."   ->   "Rain fell.<n>Roads shut."
+    """
+    lines = summary.split("\n")
+    if len(lines) == 1:
+        return summary
+    tidy = [re.sub(r" ([.!?])$", r"\1", line.strip()) for line in lines if line.strip()]
+    return tokenizer.newline.join(tidy)
 
 
 def pad(rows: Sequence[list[int]], value: int) -> Tensor:
@@ -187,7 +204,7 @@ class Batcher:
     world_size: int = 1  # and how many there are
 
     def example(self, document: str, summary: str) -> Example:
-        summary = summary.replace("\n", self.tokenizer.newline)
+        summary = spell(self.tokenizer, summary)
         source = encode(self.tokenizer, document, self.max_source_len)
         target = encode(self.tokenizer, summary, self.max_target_len)
         return Example(source, target)

@@ -454,6 +454,8 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        for moments in self.optimizer.state.values():  # on a CPU they still lie in the mapped file
+            moments.update({name: x.clone() for name, x in moments.items()})
         if state["scaler"]:  # it is empty unless the run was in float16
             self.scaler.load_state_dict(state["scaler"])
 
@@ -524,8 +526,9 @@ def load_to_search(typed: flags.Flags) -> tuple[flags.Options, Summarizer, devic
 def evaluation(typed: flags.Flags) -> Result:
     """For `python rteafor.py evaluate`, which scores a model that has been trained already."""
     options, summarizer, machine = load_to_search(typed)
-    options = replace(options, code=files.code_fingerprint(THIS_FILE))
-    rows = read_data(options, [options.split])[options.split]
+    split = flags.choose_split("evaluate", typed)
+    options = replace(options, split=split, code=files.code_fingerprint(THIS_FILE))
+    rows = read_data(options, [split])[split]
     run = EvaluationRun(options, machine, summarizer, rows)
     flags.announce(run.settings)
     return Result(run, summarizer)
@@ -556,6 +559,7 @@ def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, de
     method = flags.method_named(typed.get("method", "rteafor"), METHODS)
     options = replace(
         options,
+        split=flags.choose_split("train", typed),
         method_name=method.name,
         variant=flags.choose_variant(typed, method.function),
         code=files.code_fingerprint(THIS_FILE, method.file),

@@ -21,7 +21,7 @@ from rteafor.support.flags import (
     path_name,
     spelled,
 )
-from rteafor.support.messages import UserError, as_command, flag, one_line
+from rteafor.support.messages import UserError, as_command, flag, note, one_line
 from rteafor.support.run import folder_for
 from rteafor.support.settings import names, number, omit, pick
 from rteafor.support.summarizer import SEARCH
@@ -33,7 +33,7 @@ from .seeds import Study
 
 CURVES = "draw the NLL, the KL and the validation loss of runs"
 RUN_FLAGS = omit(["out"], fields_of("train", FLAGS))
-SWEPT = {*names(Recipe), *SEARCH, *names(Variant)} - {"seed"}  # that is what --seeds is for
+SWEPT = {*names(Recipe), *SEARCH, *names(Variant)} - {"seed", "hours"}  # see --seeds and --steps
 
 
 def parse(words: list[str]) -> Flags:
@@ -135,6 +135,16 @@ def plan(recipe: Experiment, common: Flags, seeds: int) -> dict[str, list[Flags]
     return planned
 
 
+def with_steps_for_hours(recipe: Experiment, common: Flags, folder: Path) -> Flags:
+    """Every row and seed makes the same number of updates, however the machine's load changes."""
+    if own := {"steps", "epochs"} & set().union(*recipe.rows.values()):
+        raise UserError(f"These rows have their own {flag(min(own))}. Leave out --hours.")
+    rows = [first for [first] in plan(recipe, common, seeds=1).values()]
+    steps = lab.shared_updates(rows, common, folder)
+    note(f"Every run makes {steps} updates, which is what the slowest row fits into --hours.")
+    return omit(["hours", "epochs"], common) | {"steps": steps}
+
+
 # ---- From the runs to their results. -------------------------------------------------------------
 
 
@@ -191,6 +201,8 @@ def experiment(typed: Flags) -> None:
         report.show(name, folder)
         return
 
+    if "hours" in common:
+        common = with_steps_for_hours(recipe, common, folder)
     planned = {} if trained else plan(recipe, common, seeds)
     if typed["list"]:
         print("\n".join(lab.command_line(run) for row in planned.values() for run in row))

@@ -8,6 +8,7 @@ given the same command, and each takes a run that no other is making.
 import gc
 import json
 import shlex
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,16 +18,16 @@ from typing import cast
 import numpy as np
 import torch
 
-from rteafor import evaluation, read_data, read_settings, search_and_score, train
+from rteafor import Recipe, evaluation, read_data, read_settings, search_and_score, train
 from rteafor.convert_weights import load
 from rteafor.data import Row
-from rteafor.extras import comparison
+from rteafor.extras import comparison, departures
 from rteafor.extras.old_formats import used_fingerprints
-from rteafor.support.files import digest, read_versioned, write_files
+from rteafor.support.files import as_json, contents, digest, read_versioned, write_files
 from rteafor.support.flags import RUNTIME_SETTINGS, Flags, spelled
 from rteafor.support.messages import UserError, note, notice, reading
 from rteafor.support.results import Result, has_result
-from rteafor.support.run import InUse, TrainingRun
+from rteafor.support.run import LOCK, SOFT_LOCK, InUse, TrainingRun
 from rteafor.support.scores import ROUGES
 from rteafor.support.settings import omit, pick
 
@@ -69,6 +70,40 @@ def check_rows(rows: list[Row]) -> None:
     if sum(bool(row.references) for row in rows) < 2:
         remedy = "Add them, or change --split or --limit."
         raise UserError(f"An experiment needs two unseen rows or more with a summary. {remedy}")
+
+
+def open_run(flags: Flags) -> tuple[TrainingRun, Recipe]:
+    options, recipe, search, machine = read_settings(flags)
+    splits = read_data(options)
+    summarizer = None if options.scratch else load(options.model)
+    return TrainingRun(options, recipe, search, machine, splits, summarizer), recipe
+
+
+def updates_that_fit(flags: Flags) -> int:
+    gc.collect()
+    torch.cuda.empty_cache()
+    run, recipe = open_run(flags)
+    with run.locked():
+        _, recipe = departures.prepare(run, run.data(), recipe)
+    if not contents(run.folder) - {LOCK, SOFT_LOCK}:
+        shutil.rmtree(run.folder)
+    return recipe.steps
+
+
+def shared_updates(rows: list[Flags], common: Flags, folder: Path) -> int:
+    """For --hours: as many as the slowest row can make. With more, another would only seem better.
+
+    The count is kept in the experiment's folder, so that the same command finds the same runs.
+    """
+    key = sorted(omit(RUNTIME_SETTINGS, common).items())
+    path = folder / "updates" / f"{digest([repr(key)])}.json"
+    if not path.exists():
+        updates = min(map(updates_that_fit, rows))
+        if not path.exists():  # another process may have been quicker
+            stored = {"format_version": FORMAT_VERSION, "updates": updates}
+            write_files(path.parent, {path.name: as_json(stored)})
+    with reading(path, "Delete it, and the rows will be timed again"):
+        return int(read_versioned(path, FORMAT_VERSION)["updates"])
 
 
 class Lab:
@@ -123,10 +158,7 @@ class Lab:
         gc.collect()
         torch.cuda.empty_cache()  # a run's sizes come from the memory that is free
         note(f"\n{command_line(flags)}")
-        options, recipe, search, machine = read_settings(flags)
-        splits = read_data(options)
-        summarizer = None if options.scratch else load(options.model)
-        run = TrainingRun(options, recipe, search, machine, splits, summarizer)
+        run, recipe = open_run(flags)
         name = run_name(flags)
         check_rows(run.to_summarize)
         model = pick(["starting model"], run.fingerprints)
@@ -141,8 +173,7 @@ class Lab:
 
         if not run.has_finished_training():
             train(run, recipe)
-        summarizer = run.best_model()
-        result = Result(run, summarizer)
+        result = Result(run, run.best_model())
         if has_result(run.folder):
             note(f"{run.folder} is finished, so it is only measured.")
         else:

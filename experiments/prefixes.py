@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rteafor import Summarizer
 from rteafor.beam import KVCache
-from rteafor.data import Batch, Batcher, Pair
+from rteafor.data import Batch, Batcher, Pair, spell
 from rteafor.support.devices import Machine, for_search
 from rteafor.support.text_checks import is_cut
 
@@ -62,7 +62,7 @@ class Probe:
         # A summary that was cut at max_len ends in an EOS that no model could have foreseen.
         self.ends = []
         for example, (_, summary) in zip(self.examples, pairs, strict=True):
-            text = summary.replace("\n", self.tokenizer.newline)
+            text = spell(self.tokenizer, summary)
             end = len(example.target)
             self.ends.append(end - 1 if is_cut(self.tokenizer, text, max_len) else end)
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from rteafor import Summarizer
 from rteafor.beam import Search
-from rteafor.data import Pair, encode
+from rteafor.data import Pair, encode, spell
 from rteafor.extras.explain.changes import WORD
 from rteafor.support.devices import Machine
 from rteafor.support.scores import rouge_by_row
@@ -116,7 +116,7 @@ def write_on(
     bos = [] if search.forced_bos is None else [search.forced_bos]
     prefixes = {}
     for row, opening in enumerate(openings):
-        ids = tokenizer.encode(opening.strip().replace("\n", tokenizer.newline))
+        ids = tokenizer.encode(spell(tokenizer, opening.strip()))
         prefixes[row] = bos + ids[: positions // 2]
     longest = max(map(len, prefixes.values()), default=0)
     search = replace(search, min_len=0, max_len=min(positions, longest + search.max_len))

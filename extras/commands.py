@@ -7,12 +7,16 @@ from pathlib import Path
 
 from rteafor import load_to_search
 from rteafor.convert_weights import load
+from rteafor.data import Row
 from rteafor.extras import comparison, library
 from rteafor.extras.explain.page import check_page
 from rteafor.extras.origins import Origin, about_model, origin_of
 from rteafor.extras.tables import predictions, tables_out
 from rteafor.extras.tables.columns import Columns
+from rteafor.extras.tables.predictions import LEARNED
+from rteafor.extras.tables.tables_out import Cells
 from rteafor.support.flags import NAMES, READING, Flags, announce, search_settings, spelled
+from rteafor.support.leakage import unlearned
 from rteafor.support.messages import UserError, note, notice, one_line, side_by_side
 from rteafor.support.scores import labelled, mean_rouge, score_table
 from rteafor.support.settings import choose, omit, pick
@@ -28,11 +32,27 @@ def summarize(typed: Flags) -> None:
     announce(search_settings("summarize", options, summarizer.search, machine))
     pools = summarizer.search_texts(documents, summarizer.search, machine)
     summaries = [summarizer.text(pool[0]) for pool in pools]
+    learned = are_learned(documents, table, summarizer.learned)
+    if any(learned):
+        notice(f"The model has learned {sum(learned)} of these {len(learned)} rows.")
+        table = [cells | {LEARNED: x} for cells, x in zip(table, learned, strict=True)]
     if output:
         tables_out.write(output, table, summaries)
         print(output)
     else:
         print("\n".join(map(one_line, summaries)))
+
+
+def are_learned(documents: list[str], table: list[Cells], hashes: set[str]) -> list[bool]:
+    """So that `score` can leave them out. Any other text in a row may be its reference."""
+    rows = []
+    for document, cells in zip(documents, table, strict=True):
+        texts = [cell for cell in cells.values() if isinstance(cell, str) and cell != document]
+        lists = [list(map(str, cell)) for cell in cells.values() if isinstance(cell, list)]
+        texts += [text for listed in lists for text in (*listed, " ".join(listed))]
+        rows.append(Row("", document, tuple(texts)))
+    new = set(unlearned(rows, hashes))
+    return [row not in new for row in rows]
 
 
 def explain(typed: Flags) -> None:
@@ -76,7 +96,7 @@ def check_comparable(origins: dict[str, Origin]) -> None:
     if len(origins) < 2:
         return
     (our_name, ours), (their_name, theirs) = origins.items()
-    if ours.split != theirs.split:
+    if ours.split != theirs.split and "all" not in (ours.split, theirs.split):
         problem = f"{our_name} is of the {ours.split} split, and {their_name} of the {theirs.split}"
         raise UserError(f"{problem} split. Score both on one, with `evaluate --split`.")
     if differing := [name for name in ours.search if ours.search[name] != theirs.search.get(name)]:

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from rteafor import data
@@ -12,10 +12,10 @@ from rteafor.extras import demo, headlines
 from rteafor.extras.small_runs import is_ours
 from rteafor.extras.tables import readers, text
 from rteafor.extras.tables.columns import Columns
-from rteafor.extras.tables.rows import to_rows
+from rteafor.extras.tables.rows import LINE_PAIRS, to_rows
 from rteafor.support.files import HUB_NAME
 from rteafor.support.flags import Options
-from rteafor.support.leakage import story_hashes
+from rteafor.support.leakage import stock_phrases, story_hashes
 from rteafor.support.messages import UserError, notice, one_line
 
 SPLIT_WORDS = {
@@ -24,7 +24,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 SHARD = re.compile(r"-\d+-of-(\d+)(?:-[0-9a-f]+)?")  # the Hub may add a hash
-OTHER_DATA = {".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", ".target", ".tgt"}
+OTHER_DATA = {".xls", ".ods", ".txt", ".gz", ".zip", ".bz2", ".xz", ".zst", *LINE_PAIRS.values()}
 
 Sources = dict[str, Callable[[], list[Row]]]  # for each split that exists, how to read it
 Keys = Callable[[list[Row]], list[int]]  # rows with the same key are held out together
@@ -123,7 +123,9 @@ def group_keys(rows: list[Row], hashes: list[list[str]]) -> list[int]:
 
 
 def story_keys(rows: list[Row]) -> list[int]:
-    return group_keys(rows, [story_hashes(row.document, row.references) for row in rows])
+    stock = stock_phrases(rows)
+    hashes = [story_hashes(row.document, row.references) for row in rows]
+    return group_keys(rows, [[one for one in row if one not in stock] for row in hashes])
 
 
 def with_held_out(given: Splits, keys: Keys = story_keys) -> Splits:
@@ -160,13 +162,13 @@ def read_splits(options: Options, wanted: Sequence[str]) -> Splits:
     columns = Columns(**vars(options.reading), shows_guess=True)
     if len(wanted) == len(SPLITS):
         return given_splits(options.dataset, columns)
-    if options.is_split_named and Path(options.dataset).expanduser().is_file():
-        return load_splits(options.dataset, columns)
+    if options.split == "all":
+        return {"all": given_splits(options.dataset, columns)["train"]}
     return load_splits(options.dataset, columns, wanted)
 
 
 def load_splits(name: str, columns: Columns, wanted: Sequence[str] = SPLITS) -> Splits:
-    """The wanted splits, as training would cut them. One file asked for one split is all of it."""
+    """The wanted splits, as training would cut them."""
     given = given_splits(name, columns, wanted)
     splits = with_held_out(given) if "train" in given else given
     return {split: splits[split] for split in wanted}
@@ -194,8 +196,7 @@ def sources_of(name: str, columns: Columns, wanted: Sequence[str]) -> Sources:
     if path.is_dir() and not readers.is_saved_dataset(path):
         return folder_sources(path, columns, wanted)
     if path.exists():
-        read = cache(partial(readers.read, path, columns))
-        return dict.fromkeys(SPLITS, read) if len(wanted) == 1 else {"train": read}
+        return {"train": partial(readers.read, path, columns)}
     if HUB_NAME.fullmatch(name.partition(":")[0]) and text.suffix(path) not in readers.FORMATS:
         return hub_sources(name, columns)
     kinds = "a path, a Hub name such as owner/name, or one of xsum, cnndm, headlines and demo"

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rteafor.data import Pair, Row
-from rteafor.extras.tiny import TINY, from_scratch, learn_tokenizer
+from rteafor.extras.tiny import TINY, from_scratch, learn_tokenizer, sample_texts
 from rteafor.support.summarizer import Summarizer
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
@@ -115,7 +115,7 @@ def corpus() -> dict[str, list[Row]]:
 
 
 def untrained(pairs: list[Pair], seed: int = 0) -> Summarizer:
-    texts = [text for pair in pairs for text in pair]
+    texts = sample_texts(pairs)
     # SentencePiece makes a word one piece only if it has seen the word with several endings.
     words = sorted({word.strip(".,") for text in texts for word in text.split()})
     texts += [word + ending for word in words for ending in ".,"]

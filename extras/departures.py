@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from rteafor import Recipe
-from rteafor.extras import demo, tiny
+from rteafor.extras import demo
 from rteafor.extras.ablations import method_for
 from rteafor.extras.time_budget import fit_into_hours, save_costs
-from rteafor.extras.tiny import from_scratch
+from rteafor.extras.tiny import VOCAB_SIZE, from_scratch, learn_tokenizer, sample_texts
 from rteafor.support.checkpoints import read_checkpoint
 from rteafor.support.devices import from_rank_0
 from rteafor.support.leakage import TrainingData
@@ -33,7 +33,8 @@ def model_from_scratch(run: TrainingRun, data: TrainingData, seed: int) -> Summa
         return from_scratch(run.config, PegasusTokenizer(vocabulary), seed)
     if run.config is demo.CONFIG:
         return demo.untrained(data.pairs, seed)
-    return tiny.untrained(data.pairs, seed=seed)
+    tokenizer = learn_tokenizer(sample_texts(data.pairs), VOCAB_SIZE)
+    return from_scratch(run.config, tokenizer, seed)
 
 
 def within_hours(

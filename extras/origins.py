@@ -67,6 +67,8 @@ class Origin(NamedTuple):
             dataset, columns = settings["dataset"], columns_of(settings)
             if self.record["command"] == "train":
                 splits = rows_of(self.record, corpus.given_splits(dataset, columns))
+            elif self.split == "all":
+                splits = {"all": corpus.given_splits(dataset, columns)["train"]}
             else:
                 splits = corpus.load_splits(dataset, columns, [self.split])
             rows = splits[self.split][: settings["limit"]]

@@ -10,6 +10,7 @@ import torch
 from sentencepiece import SentencePieceTrainer
 
 from rteafor.beam import Search
+from rteafor.data import Pair
 from rteafor.model import Config, Transformer
 from rteafor.support.messages import UserError
 from rteafor.support.settings import number
@@ -38,10 +39,13 @@ TINY = Config(
 )
 
 
+VOCAB_SIZE = 4000
+
+
 def untrained(
     pairs: Iterable[object],
     *,
-    vocab_size: int = 4000,
+    vocab_size: int = VOCAB_SIZE,
     width: int = TINY.width,
     depth: int = TINY.encoder_layers,  # of the encoder, and of the decoder
     seed: int = 0,
@@ -53,17 +57,21 @@ def untrained(
         raise UserError(f"`width` is {width}. Make it a multiple of {TINY.heads}, the heads.")
     config = replace(TINY, width=width, ff_width=2 * width)
     config = replace(config, encoder_layers=depth, decoder_layers=depth)
-    texts = [text for row in as_rows(pairs) for text in row.pair]
+    texts = sample_texts([row.pair for row in as_rows(pairs)])
     return from_scratch(config, learn_tokenizer(texts, vocab_size), seed)
+
+
+def sample_texts(pairs: Sequence[Pair]) -> list[str]:
+    """Both sides of some pairs, to learn a vocabulary from. More would be slow."""
+    return [text[:1000] for pair in pairs[:: ceil(len(pairs) / 15_000)] for text in pair]
 
 
 def learn_tokenizer(texts: Sequence[str], size: int) -> PegasusTokenizer:
     """A vocabulary of `size` pieces of words: fewer if the texts are few, but every letter."""
-    sample = [text[:1000] for text in texts[:: ceil(len(texts) / 30_000)]]  # more would be slow
-    letters = set(unicodedata.normalize("NFKC", " ".join(sample)))
+    letters = set(unicodedata.normalize("NFKC", " ".join(texts)))
     proto = io.BytesIO()
     SentencePieceTrainer.train(
-        sentence_iterator=iter(sample),
+        sentence_iterator=iter(texts),
         model_writer=proto,
         vocab_size=max(size, len(letters) + 5),
         hard_vocab_limit=False,

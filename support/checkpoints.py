@@ -210,7 +210,8 @@ def read_checkpoint(run: TrainingRun) -> Json:
     with reading(path, START_AFRESH), ZipFile(path) as archive:
         if archive.testzip():  # torch.load does not look at the checksums
             raise ValueError("a checksum is wrong")
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        # It is mapped, since it might not fit in memory beside the data and the starting model.
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         check_version(state, path, RUN_FORMAT)
         return state | {"step": int(state["step"])}
 

@@ -24,7 +24,8 @@ from rteafor.model import Config, Transformer
 from rteafor.support.settings import Value, setting
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# Every attention kernel but cuDNN's, which plans anew for each shape. Our shapes vary.
+# Every attention kernel but cuDNN's. It plans anew for each shape, and our shapes vary. With a
+# mask, it also gives gradients of NaN on an H100 (pytorch/pytorch#196678).
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 

@@ -142,11 +142,12 @@ ADAPTER = (
 def locate(name: str | Path, weights: bool = True) -> Path:
     """Without `weights`, only the config.json of a model on the Hub is fetched."""
     folder = Path(name).expanduser()
-    if folder.is_file():
+    is_bare = (folder / "model.pt").exists() and not (folder / "config.json").exists()
+    if folder.is_file() or is_bare:
         raise UserError(
-            f"{name} is one file, but a model is a folder with its config and tokenizer too. Name "
-            "that folder. For a file from torch.save, load it into its model in Transformers, and "
-            "call save_pretrained() on the model and on its tokenizer."
+            f"{name} is one file of weights, but a model is a folder with its config and tokenizer "
+            "too. Name that folder. For a file from fairseq or torch.save, first convert it to a "
+            "model of Transformers, and call save_pretrained() on that and on its tokenizer."
         )
     if "run.json" in contents(folder):  # a run of the command line
         folder /= "model"

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Flags = dict[str, Any]  # what was typed, by the flags' names
+Split = Literal["train", "validation", "test", "all"]
 Fields = dict[str, Field[Any]]  # the settings' declarations, by the same names
 
 
@@ -58,7 +59,9 @@ class Options:
     model: str = setting("facebook/bart-large", "a Hub name, a model's or run's folder, or tiny")
     out: str | None = setting(None, "the run's folder (default: one under runs/)")
     preset: str | None = setting(None, "xsum or cnndm: the paper's settings, on any data")
-    split: Literal["train", "validation", "test"] = setting("test", "the split to decode")
+    split: Split = setting(
+        "test", "the split to decode; `evaluate` takes all of a single file unless this is typed"
+    )
     limit: int | None = setting(None, "decode only the first LIMIT rows", low=1)
     plain_search: bool = setting(False, "search without those of the model's settings that we lack")
     train_limit: int | None = setting(None, "train on only so many rows, the first", low=1)
@@ -69,7 +72,6 @@ class Options:
     reading: Reading = Reading()
     variant: Variant = Variant()
     scratch: Config | None = None  # the config of a model that is trained from scratch
-    is_split_named: bool = False
     method_name: str = ""
     began: float = 0  # when the command did, by time.monotonic
     code: str = ""  # the fingerprint of the code that runs
@@ -180,7 +182,6 @@ def choose_options(flags: Flags, presets: Mapping[str, Settings]) -> tuple[Optio
     options = replace(
         choose(Options(), flags),
         reading=choose(Reading(), flags),
-        is_split_named="split" in flags,
         is_papers_recipe=follows_the_paper(flags),
     )
     preset = presets.get(options.dataset, {})
@@ -191,6 +192,16 @@ def choose_options(flags: Flags, presets: Mapping[str, Settings]) -> tuple[Optio
 
         return with_their_defaults(options, preset, is_model_named="model" in flags)
     return options, preset
+
+
+def choose_split(command: str, flags: Flags) -> Split:
+    """One file has no splits of its own. A typed one is cut from it, as training cuts it."""
+    path = Path(flags["dataset"]).expanduser()
+    is_one_file = path.is_file() or (path / "state.json").exists()  # as save_to_disk writes one
+    can_be_whole = command == "evaluate" and is_one_file
+    if flags.get("split") == "all" and not can_be_whole:
+        raise UserError("--split all is for `evaluate` on one file. Name another split.")
+    return flags.get("split", "all" if can_be_whole else "test")
 
 
 def follows_the_paper(flags: Flags) -> bool:

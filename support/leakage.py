@@ -1,12 +1,14 @@
 """Which rows a model trains on and which it is scored on, so that the two never meet.
 
 Two rows tell the same story if they share a document or a long summary, apart from case, spacing
-and punctuation. `story_hashes` is that rule. Cutting a file into splits, cleaning given splits and
-scoring all use it, and a model carries the hashes of the rows that it has learned.
+and punctuation. But a summary that many documents share, such as "Nothing unusual was found today",
+is a stock phrase and no story. Cutting a file into splits, cleaning given splits and scoring all go
+by this rule, and a model carries the hashes of the rows that it has learned.
 """
 
 import string
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ from rteafor.support.text_checks import WORD, as_rows, with_both_sides
 TRAINED_ON = "trained_on.txt"  # the hashes, in a model's folder
 HAS_OLD_HASHES = "old"  # it stands among them if an earlier release made some by other rules
 LONG_SUMMARY = 6  # words. Different stories may well share a shorter summary
+MOST_RETELLINGS = 5  # documents. A summary that more of them share is a stock phrase
 ASCII_SIGNS = (string.punctuation + string.whitespace).encode()
 OTHER_SIGNS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
@@ -44,29 +47,56 @@ def document_hash(document: str) -> str:
     return digest([letters_and_digits(document)])
 
 
+def summary_hash(summary: str) -> str:
+    return digest(["summary: ", letters_and_digits(summary)])
+
+
+def stock_phrases(rows: Iterable[Row]) -> set[str]:
+    """The hashes of the summaries that many different documents among these rows share."""
+    documents_of = defaultdict(list)
+    for row in rows:
+        for summary in row.references:
+            documents_of[summary_hash(summary)].append(row.document)
+    stock = set()
+    for one, documents in documents_of.items():
+        is_frequent = len(documents) > MOST_RETELLINGS  # this spares hashing the others' documents
+        if is_frequent and len(set(map(document_hash, documents))) > MOST_RETELLINGS:
+            stock.add(one)
+    return stock
+
+
 def story_hashes(document: str, summaries: Sequence[str]) -> list[str]:
-    """Rows that share any one of these tell the same story."""
+    """Rows that share one of these tell the same story, unless it is a stock phrase."""
     hashes = [document_hash(document)] if document.strip() else []
     for summary in summaries:
         if len(WORD.findall(summary)) >= LONG_SUMMARY:
-            hashes.append(digest(["summary: ", letters_and_digits(summary)]))
+            hashes.append(summary_hash(summary))
     return hashes
 
 
-def is_learned(document: str, summaries: Sequence[str], learned: set[str]) -> bool:
+def unlearned(rows: list[Row], learned: set[str]) -> list[Row]:
+    """Those whose story is new to a model that carries these hashes."""
     if not learned:
-        return False
-    hashes = story_hashes(document, summaries)
-    if HAS_OLD_HASHES in learned:
-        from rteafor.extras.old_formats import old_hashes
+        return rows
+    stories = learned - stock_phrases(rows)
+    new = []
+    for row in rows:
+        hashes = story_hashes(row.document, row.references)
+        if HAS_OLD_HASHES in learned:
+            from rteafor.extras.old_formats import old_hashes
 
-        hashes += old_hashes(document)
-    return not learned.isdisjoint(hashes)
+            hashes += old_hashes(row.document)
+        if stories.isdisjoint(hashes):
+            new.append(row)
+    return new
 
 
-def without_held_out(train: list[Row], held_out: list[Row]) -> tuple[list[Row], set[str]]:
+def without_held_out(
+    train: list[Row], held_out: list[Row], stock: set[str]
+) -> tuple[list[Row], set[str]]:
     """The training rows that tell no held-out story, and their hashes."""
     forbidden = {one for row in held_out for one in story_hashes(row.document, row.references)}
+    forbidden -= stock
     kept = []
     kept_hashes: set[str] = set()
     for row in train:
@@ -84,19 +114,21 @@ def without_held_out(train: list[Row], held_out: list[Row]) -> tuple[list[Row], 
             f"{count} of {len(train)} training rows share a document or a summary with a held-out "
             "row, so they leave training."
         )
-    return kept, kept_hashes
+    return kept, kept_hashes - stock
 
 
 def training_data(pairs: Iterable[object], validation: Iterable[object] | None) -> TrainingData:
     """From what a script gives to `finetune`."""
     held_out = [] if validation is None else as_rows(validation, "validation")
-    train, hashes = without_held_out(as_rows(pairs), held_out)
+    train = as_rows(pairs)
+    train, hashes = without_held_out(train, held_out, stock_phrases(train + held_out))
     return TrainingData([row.pair for row in train], [row.pair for row in held_out], hashes)
 
 
 def without_learned(validation: Sequence[Pair], learned: set[str]) -> list[Pair]:
     """The validation pairs, less those that the model learned in earlier training."""
-    kept = [pair for pair in validation if not is_learned(pair[0], [pair[1]], learned)]
+    rows = [Row("", document, (summary,)) for document, summary in validation]
+    kept = [row.pair for row in unlearned(rows, learned)]
     if validation and not kept:
         raise UserError("The model has learned every validation row. Hold out new ones.")
     if count := len(validation) - len(kept):
@@ -109,12 +141,12 @@ def without_learned(validation: Sequence[Pair], learned: set[str]) -> list[Pair]
 
 def scored_rows(rows: list[Row], learned: set[str], split: str) -> list[Row]:
     """Those that have a reference, less those that the model learned, unless they are asked for."""
-    check_references([row.references for row in rows])
+    check_references([row.references for row in rows], [row.number for row in rows])
     rows = [row for row in rows if row.references]
     if not rows:
         notice("No row to be decoded has a summary, so there will be no ROUGE.")
         return []
-    new = [row for row in rows if not is_learned(row.document, row.references, learned)]
+    new = unlearned(rows, learned)
     if not new and split != "train":
         remedy = "Score it on others. Only --split train is scored whatever it has learned."
         raise UserError(f"The model has learned all {len(rows)} of these rows. {remedy}")
@@ -129,12 +161,13 @@ def scored_rows(rows: list[Row], learned: set[str], split: str) -> list[Row]:
 
 def choose_rows(splits: Splits, train_limit: int | None) -> tuple[Splits, set[str]]:
     """The rows to train, validate and test on, and the hashes of the first."""
+    stock = stock_phrases(end_to_end(splits))
     if len(splits) < len(SPLITS):
         from rteafor.extras.corpus import with_held_out
 
         splits = with_held_out(splits)
     train = with_both_sides(splits["train"][:train_limit], "train")
-    train, hashes = without_held_out(train, splits["validation"] + splits["test"])
+    train, hashes = without_held_out(train, splits["validation"] + splits["test"], stock)
     return splits | {"train": train}, hashes
 
 

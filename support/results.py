@@ -28,7 +28,7 @@ from rteafor.support.files import (
     writing,
 )
 from rteafor.support.flags import Options, search_settings, spelled
-from rteafor.support.leakage import document_hash, is_learned, scored_rows
+from rteafor.support.leakage import document_hash, scored_rows, unlearned
 from rteafor.support.messages import UserError, note, reading, side_by_side
 from rteafor.support.run import (
     RUN_FORMAT,
@@ -163,9 +163,8 @@ class Result:
     def caveats(self) -> dict[str, float]:
         """What a reader of the scores must know: rows that were learned, a run left unfinished."""
         caveats: dict[str, float] = {}
-        hashes = self.summarizer.learned
         rows = [row for row in self.rows if row.references]
-        if learned := sum(is_learned(row.document, row.references, hashes) for row in rows):
+        if learned := len(rows) - len(unlearned(rows, self.summarizer.learned)):
             fate = "scored" if self.run.options.split == "train" else "left_out"
             caveats["rows"] = len(self.scored)
             caveats[f"learned_rows_{fate}"] = learned
@@ -241,7 +240,7 @@ def files_of(result_folder: Path) -> dict[str, bytes]:
 
 
 def is_whole_test(settings: Settings) -> bool:
-    return settings["split"] == "test" and not settings["limit"]
+    return settings["split"] in ("test", "all") and not settings["limit"]
 
 
 def in_words(record: Json) -> str:
@@ -249,8 +248,8 @@ def in_words(record: Json) -> str:
     settings = record["settings"]
     search = shlex.join(spelled(pick(SEARCH, settings)))
     limit = settings.get("limit")
-    rows = f"the first {limit} rows of the" if limit else "the"
-    return f"{rows} {settings['split']} split, with {search}"
+    rows = "the whole file" if settings["split"] == "all" else f"the {settings['split']} split"
+    return f"the first {limit} rows of {rows}, with {search}" if limit else f"{rows}, with {search}"
 
 
 def append_batch(path: Path, batch: Pools) -> None:

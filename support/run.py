@@ -23,6 +23,7 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cached_property
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
@@ -50,9 +51,11 @@ from rteafor.support.leakage import (
     HAS_OLD_HASHES,
     TrainingData,
     choose_rows,
+    end_to_end,
     places_of,
     recorded_rows,
     scored_rows,
+    stock_phrases,
     story_hashes,
     unpacked,
 )
@@ -211,7 +214,8 @@ class TrainingRun(Run):
     @cached_property
     def hashes(self) -> set[str]:
         """Of the training rows. `choose_rows` has made those of a new run on its way."""
-        return {x for row in self.rows["train"] for x in story_hashes(row.document, [row.summary])}
+        hashes = (story_hashes(row.document, [row.summary]) for row in self.rows["train"])
+        return set(chain.from_iterable(hashes)) - stock_phrases(end_to_end(self.splits))
 
     def data(self) -> TrainingData:
         validation = with_both_sides(self.rows["validation"], "validation")
@@ -426,7 +430,8 @@ def acquire_lock(folder: Path) -> BaseFileLock:
 
 
 def rows_fingerprint(rows: list[Row]) -> str:
-    return f"{len(rows)} rows, {digest(repr(tuple(row)) for row in rows)}"
+    """Of their ids and their texts."""
+    return f"{len(rows)} rows, {digest(repr(row[:3]) for row in rows)}"
 
 
 def model_fingerprint(summarizer: Summarizer) -> str:

@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from statistics import fmean, median
 
 import numpy as np
 
 from rteafor.support.messages import UserError, aligned, notice, progress_bar
-from rteafor.support.text_checks import WORD, as_list, as_texts
+from rteafor.support.text_checks import WORD, as_list, as_summaries
 
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MAX_WORDS = 3000  # of a summary. ROUGE-L is quadratic, and takes seconds a row at this length
@@ -53,16 +54,16 @@ def rouge(
 
     A row with several counts with their mean, and in "best_rouge1" and so on with the best.
     """
-    written = as_texts(summaries, "summaries")
+    written = as_summaries(summaries, "summaries")
     wanted = []
     for cell in as_list(references, "references"):
         is_several = isinstance(cell, Iterable) and not isinstance(cell, str)
-        texts = as_texts(cell if is_several else [cell], "references")
+        texts = as_summaries(cell if is_several else [cell], "references")
         wanted.append([text for text in texts if text.strip()])
     if len(written) != len(wanted):
         problem = f"There are {len(written)} summaries but {len(wanted)} references"
         raise UserError(f"{problem}. Pair them.")
-    check_lengths([summary] for summary in written)
+    check_lengths([[summary] for summary in written])
     check_references(wanted)
     return mean_rouge(written, wanted, progress)
 
@@ -108,20 +109,21 @@ def rouge_by_row(
     return rows
 
 
-def check_lengths(rows: Iterable[Sequence[str]]) -> None:
-    for number, texts in enumerate(rows, 1):
+def check_lengths(rows: Sequence[Sequence[str]], numbers: Sequence[int] = ()) -> None:
+    """`numbers` are those of the rows in their file, where that is known."""
+    for place, (texts, number) in enumerate(zip_longest(rows, numbers), 1):
         for text in texts:
             words = len(WORD.findall(text)) if len(text) > MAX_WORDS else 0
             if words > MAX_WORDS:
                 raise UserError(
-                    f"Row {number} has a summary of {words:,} words, and ROUGE-L is limited to "
-                    f"{MAX_WORDS:,}. Check that these are summaries, one a row."
+                    f"Row {number or place} has a summary of {words:,} words, and ROUGE-L is "
+                    f"limited to {MAX_WORDS:,}. Check that these are summaries, one a row."
                 )
 
 
-def check_references(rows: Sequence[list[str]]) -> None:
+def check_references(rows: Sequence[list[str]], numbers: Sequence[int] = ()) -> None:
     """A reference that was split into words would be scored as so many references of one word."""
-    check_lengths(rows)
+    check_lengths(rows, numbers)
     lists = [texts for texts in rows if len(texts) > 1]
     entries = [text for texts in lists for text in texts]
     if not entries or any(len(text.split()) > 1 for text in entries):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
 from rteafor.beam import Hypothesis, Search, beam_search
-from rteafor.data import Batcher, encode, pad
+from rteafor.data import Batcher, encode, pad, spell
 from rteafor.model import Config, Transformer, sinusoids
 from rteafor.support import text_checks
 from rteafor.support.devices import KERNELS, Machine, for_search, release_memory
@@ -109,7 +109,7 @@ class Summarizer:
 
     def prefix_ids(self, text: str, search: Search) -> list[int]:
         """Behind the token that the model's summaries always begin with, if there is one."""
-        text = text.strip().replace("\n", self.tokenizer.newline)
+        text = spell(self.tokenizer, text.strip())
         ids = self.tokenizer.first_ids(text, search.max_len)
         if search.forced_bos is not None:
             ids = [search.forced_bos, *ids]
@@ -172,8 +172,7 @@ class Summarizer:
                 pools = beam_search(model, source, source != pad_id, search, prefix)
             if not all(pools):
                 raise UserError(
-                    "The model's predictions are not finite. If its training diverged, train again "
-                    f"with a lower {named('lr')}. Otherwise set {named('precision')} to fp32."
+                    f"The model's predictions are not finite. {remedy_for_nan(machine)}"
                 )
             release_memory(machine.device)
             yield dict(zip(rows, pools, strict=True))
@@ -241,6 +240,14 @@ class Summarizer:
             for name, data in files.items():
                 (stage / name).write_bytes(data)
             save_file(weights, stage / "model.safetensors", metadata={"format": "pt"})
+
+
+def remedy_for_nan(machine: Machine) -> str:
+    if machine.search_precision != machine.precision:
+        overflow = f"The search has overflowed in {machine.search_precision}"
+        return f"{overflow}. Set {named('precision')} to {machine.precision}."
+    diverged = f"If its training diverged, train again with a lower {named('lr')}"
+    return f"{diverged}. Otherwise set {named('precision')} to fp32."
 
 
 def is_earlier_save(folder: Path) -> bool:

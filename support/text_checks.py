@@ -12,7 +12,7 @@ import regex
 from torch import Tensor
 
 from rteafor.beam import Hypothesis
-from rteafor.data import Pair, Row, encode
+from rteafor.data import Pair, Row, encode, spell
 from rteafor.support.messages import UserError, named, notice, one_line
 from rteafor.support.settings import AnyRecipe
 from rteafor.support.tokenizer import MOST_READ, Tokenizer
@@ -40,23 +40,19 @@ PRINTED_VALUE = re.compile(
 )
 
 
-def check_is_text(text: str, where: str) -> str:
-    """Every document, summary and prediction passes here, from a file or from a script.
-
-    A list that was printed into a cell would be learned and scored with its brackets and keys.
-    """
+def check_is_text(text: str, where: str, or_else: str = "") -> str:
+    """A list that was printed into a cell would be learned and scored with its brackets."""
     if PRINTED_VALUE.fullmatch(text.strip()):
         raise UserError(
             f"{where} holds {one_line(text, 60)}, which is a list or another value that was "
-            "printed as a string. Give the text that is in it, with its sentences joined."
+            f"printed as a string. Give the text that is in it, with its sentences joined{or_else}."
         )
     return text
 
 
 def as_text(cell: object, name: str) -> str:
     if isinstance(cell, str):
-        text = cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)
-        return check_is_text(text, f"`{name}`")
+        return cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)
     if str(cell) in ("None", "nan", "<NA>"):  # a missing cell is an empty one
         return ""
     raise UserError(f"`{name}` holds {cell!r:.60}. Give strings.")
@@ -75,6 +71,10 @@ def as_texts(column: object, name: str) -> list[str]:
     return [as_text(cell, name) for cell in as_list(column, name)]
 
 
+def as_summaries(column: object, name: str) -> list[str]:
+    return [check_is_text(text, f"`{name}`") for text in as_texts(column, name)]
+
+
 def as_rows(table: Iterable[object], name: str = "pairs") -> list[Row]:
     """The (document, summary) strings of a list, array or table, less any with an empty side."""
     if hasattr(table, "itertuples") and hasattr(table, "to_dict"):  # a DataFrame
@@ -83,12 +83,15 @@ def as_rows(table: Iterable[object], name: str = "pairs") -> list[Row]:
     for number, row in enumerate(table, 1):
         match row.tolist() if isinstance(row, np.ndarray) else row:
             case {"document": document, "summary": summary} | [document, summary]:
-                rows.append(Row(str(number), as_text(document, name), (as_text(summary, name),)))
+                pass
             case Mapping() as cells:
-                remedy = "Rename the two to use as 'document' and 'summary'."
-                raise UserError(f"`{name}` has the columns {list(cells)}. {remedy}")
+                from rteafor.extras.tables.columns import pair_in
+
+                document, summary = pair_in(cells, name)
             case _:
                 raise UserError(f"`{name}` holds {row!r:.60}. Give (document, summary) strings.")
+        summary = check_is_text(as_text(summary, name), f"`{name}`")
+        rows.append(Row(str(number), as_text(document, name), (summary,)))
     return with_both_sides(rows, name)
 
 
@@ -139,7 +142,7 @@ def check_pairs(tokenizer: Tokenizer, pairs: Sequence[Pair], recipe: AnyRecipe) 
     for sample in summaries, documents:
         count_unknown(tokenizer, sample, most=MOST_UNKNOWN)
     count_cut(tokenizer, documents, "max_source_len", recipe.max_source_len)
-    spelled = [summary.replace("\n", tokenizer.newline) for summary in summaries.texts]
+    spelled = [spell(tokenizer, summary) for summary in summaries.texts]
     summaries = summaries._replace(texts=spelled)
     count_cut(tokenizer, summaries, "max_target_len", recipe.max_target_len)
 

@@ -103,6 +103,7 @@ def write_hf_folder(family, folder):
         save_tokenizer(untrained.tokenizer, folder)
         vocab_size = untrained.model.config.vocab_size
     hf_model(family, vocab_size).save_pretrained(folder)
+    edit_json(folder / "generation_config.json", num_beams=4, no_repeat_ngram_size=3)
 
 
 def padded(config, lengths, seed=0, value=None):

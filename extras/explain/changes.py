@@ -117,18 +117,47 @@ def go_on(reader: Reader, prefixes: list[list[int]]) -> list[str]:
     texts = []
     for prefix, [best] in zip(prefixes, pools, strict=True):
         ids = best.ids[: len(prefix) + MOST_WRITTEN]
-        text = tokenizer.decode(ids)[len(tokenizer.decode(prefix)) :]
+        # A text's first space is dropped in decoding, and the prefix may be only a mask.
+        anchor = tokenizer.encode("a")
+        text = tokenizer.decode(anchor + ids)[len(tokenizer.decode(anchor + prefix)) :]
         texts.append(text if ids[-1] == tokenizer.eos_id else text + CUT)
     return texts
 
 
 def marked(usual: str, text: str) -> list[Part]:
-    """Both texts in one, with as few words marked as can be.
+    """This text, with the words marked that it adds to the usual text, and those that it loses.
 
-    The "same" and "lost" parts spell the usual text, and the "same" and "new" parts spell this one.
+    We do not know how a text that we stopped would go on, so nothing past its cut is marked.
     """
-    old = PIECE.findall(usual)
-    new = PIECE.findall(text)
+    old, is_old_cut = whole_pieces(usual)
+    new, is_new_cut = whole_pieces(text)
+    pieces = aligned_pieces(old, new)
+
+    # After the last word that they share, each text has a tail of its own.
+    shared = [place for place, (_, fate) in enumerate(pieces, 1) if fate == "same"]
+    end = max(shared, default=0)
+    lost = [piece for piece in pieces[end:] if piece[1] == "lost"]
+    added = [piece for piece in pieces[end:] if piece[1] == "new"]
+    pieces = pieces[:end]
+    pieces += lost[: len(added)] if is_new_cut else lost
+    pieces += added[: len(lost)] if is_old_cut else added
+
+    compared = "".join(word for word, fate in pieces if fate != "lost")
+    if rest := text[len(compared) :]:
+        pieces.append((rest, "same"))
+    stretches = groupby(pieces, key=lambda piece: piece[1])
+    return [("".join(word for word, _ in stretch), fate) for fate, stretch in stretches]
+
+
+def whole_pieces(text: str) -> tuple[list[str], bool]:
+    """A text's words and signs, and whether it was cut, in which case the last may be halved."""
+    if text.endswith(CUT):
+        return PIECE.findall(text.removesuffix(CUT))[:-1], True
+    return PIECE.findall(text), False
+
+
+def aligned_pieces(old: list[str], new: list[str]) -> list[Part]:
+    """Both lists in one, with as few pieces "lost" or "new" as can be."""
     # shared[i][j] is the length of the longest common subsequence of old[i:] and new[j:].
     shared = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
     for i in reversed(range(len(old))):
@@ -151,8 +180,7 @@ def marked(usual: str, text: str) -> list[Part]:
         else:
             pieces.append((new[j], "new"))
             j += 1
-    stretches = groupby(pieces, key=lambda piece: piece[1])
-    return [("".join(word for word, _ in stretch), fate) for fate, stretch in stretches]
+    return pieces
 
 
 def first_shown(words: list[Word], first_outcomes: list[list[list[Part]]]) -> tuple[int, int]:

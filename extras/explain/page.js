@@ -2,8 +2,8 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const fixed = (x, digits = 2) => x.toFixed(digits).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
-// A number that is small but not 0 gets two significant digits.
-function precise(x, digits) {
+// Every number is shown by this. One that is small but not 0 gets two significant digits.
+function precise(x, digits = 3) {
   if (x === 0 || Math.abs(x) >= 10 ** (1 - digits)) return fixed(x, digits);
   return (Math.abs(x) < 1e-5 ? x.toExponential(1) : x.toPrecision(2)).replaceAll("-", "−");
 }
@@ -120,11 +120,11 @@ function showPosition(token) {
   const nll = (token.nll_p + token.nll_q) / 2;
   const equations = {
     "Eq. 3 asks both views for the right token. The negative log-likelihood is 0 for a model that is sure of it.":
-      `NLL = ½ (−log p − log q) = ½ (${fixed(token.nll_p, 3)} + ${fixed(token.nll_q, 3)}) = ${fixed(nll, 3)}`,
+      `NLL = ½ (−log p − log q) = ½ (${precise(token.nll_p)} + ${precise(token.nll_q)}) = ${precise(nll)}`,
     "Eq. 4 asks them to agree, about every token that could come next. The KL divergence is 0 if they do.":
-      `KL = ½ Σ (p − q)(log p − log q) = ${fixed(token.kl, 3)}`,
+      `KL = ½ Σ (p − q)(log p − log q) = ${precise(token.kl)}`,
     "Eq. 5 adds the two, with the weight α. Training makes this smaller.":
-      `L = NLL + α KL = ${fixed(nll, 3)} + ${data.alpha} × ${fixed(token.kl, 3)} = ${fixed(nll + data.alpha * token.kl, 3)}`,
+      `L = NLL + α KL = ${precise(nll)} + ${data.alpha} × ${precise(token.kl)} = ${precise(nll + data.alpha * token.kl)}`,
   };
   $("equations").replaceChildren(...Object.entries(equations).flatMap(([why, sum]) => [make("dt", "", why), make("dd", "", sum)]));
 }
@@ -136,22 +136,22 @@ let position;
 modelButtons("view-models", ({ tokens, loss }) => {
   const buttons = tokens.map((token) => {
     const masked = make("span", token.masked === token.true ? "q" : "q hidden", token.masked);
-    const button = make("button", "", make("span", "p", token.true), masked, make("span", "label", token.label), make("span", "kl", precise(token.kl, 2)));
+    const button = make("button", "", make("span", "p", token.true), masked, make("span", "label", token.label), make("span", "kl", precise(token.kl)));
     button.style.setProperty("--share", 0.8 * Math.sqrt(token.kl / darkest));
     return button;
   });
   $("positions").replaceChildren(...buttons);
   const worst = tokens.reduce((best, token, i) => (token.kl > tokens[best].kl ? i : best), 0);
   oneOf(buttons, position < tokens.length ? position : worst, (i) => showPosition(tokens[(position = i)]));
-  $("means").textContent = `Over all positions, L = ${fixed(loss.nll, 3)} + ${data.alpha} × ${fixed(loss.kl, 3)} = ${fixed(loss.loss, 3)}. `
+  $("means").textContent = `Over all positions, L = ${precise(loss.nll)} + ${data.alpha} × ${precise(loss.kl)} = ${precise(loss.loss)}. `
     + "That is without the dropout and the label smoothing that training adds. A model that was not trained on masks has never seen one, so its KL may be large.";
 });
 
 // ---- 3. The search.
 
-function row(fate, start, word, score, ...verdict) {
-  const text = make("td", "", start, make("b", "", word === " " ? "␣" : word));
-  return make("tr", fate, text, make("td", "", score), make("td", "", ...verdict));
+function row(fate, start, word, score, verdict, ...reason) {
+  const text = make("td", "", start, make("b", "", word === " " ? "␣" : word), ...reason);
+  return make("tr", fate, text, make("td", "", score), make("td", "", verdict));
 }
 
 const shortened = (text) => (text.length > 90 ? `…${text.slice(-80).replace(/^\S*(?=\s)/, "")}` : text);
@@ -173,11 +173,11 @@ function showStep({ steps, search }, number) {
   const digits = digitsFor(candidates.map((one) => one.score), 2);
   $("candidates").replaceChildren(...candidates.map((one) => {
     const reason = make("small", "", one.reason);
-    return row(one.fate, shortened(before[one.beam]), one.word, fixed(one.score, digits), one.fate, reason);
+    return row(one.fate, shortened(before[one.beam]), one.word, precise(one.score, digits), one.fate, reason);
   }));
   const poolDigits = digitsFor(pool.map(([, score]) => score), 2);
   const isLast = number === steps.length;
-  $("pool").replaceChildren(...pool.map(([text, score], i) => row("pool", text, "", fixed(score, poolDigits), isLast && !i ? "result" : "")));
+  $("pool").replaceChildren(...pool.map(([text, score], i) => row("pool", text, "", precise(score, poolDigits), isLast && !i ? "result" : "")));
   if (!pool.length) $("pool").append(make("tr", "dropped", make("td", "", "No summary has finished yet.")));
   $("notes").replaceChildren(...notes.map((note) => make("li", "", note)));
   $("step").value = number;
@@ -187,19 +187,24 @@ function showStep({ steps, search }, number) {
 modelButtons("search-models", (model) => {
   const { steps, search } = model;
   let now;
+  const stepsWhere = (holds) => steps.flatMap((step, i) => (holds(step) ? [i + 1] : []));
+  const overtakings = stepsWhere((step) => step.has_new_leader);
+  const bans = stepsWhere((step) => step.candidates.some((one) => one.fate === "banned"));
+  // A button that leads nowhere is off.
+  const jumpButton = (id, numbers, what) => {
+    const others = numbers.filter((number) => number !== now);
+    $(id).onclick = () => go(others.find((number) => number > now) ?? others[0]);
+    $(id).disabled = !others.length;
+    $(id).textContent = others.length ? `Next ${what}` : numbers.length ? `No other ${what}` : `No ${what}`;
+  };
   const go = (number) => {
     now = Math.max(1, Math.min(steps.length, number));
     showStep(model, now);
+    jumpButton("next-leader", overtakings, "overtaking");
+    jumpButton("next-ban", bans, "banned word");
+    $("back").disabled = now === 1;
+    $("forward").disabled = now === steps.length;
   };
-  const stepsWhere = (holds) => steps.flatMap((step, i) => (holds(step) ? [i + 1] : []));
-  const jumpButton = (id, numbers, label, otherwise) => {
-    $(id).onclick = () => go(numbers.find((number) => number > now) ?? numbers[0]);
-    $(id).disabled = !numbers.length;
-    $(id).textContent = numbers.length ? label : otherwise;
-  };
-  const overtakings = stepsWhere((step) => step.has_new_leader);
-  jumpButton("next-leader", overtakings, "Next overtaking", "No beam overtook the leader");
-  jumpButton("next-ban", stepsWhere((step) => step.candidates.some((one) => one.fate === "banned")), "Next banned word", "No word was banned");
   $("step").max = steps.length;
   $("step").oninput = () => go(Number($("step").value));
   $("back").onclick = () => go(now - 1);
@@ -208,6 +213,7 @@ modelButtons("search-models", (model) => {
   $("rules").textContent = `This search keeps ${search.beam_size} beam${search.beam_size > 1 ? "s" : ""}. A score is the sum of the tokens' `
     + "log-probabilities, so nearer 0 is better. </s> ends a summary. In the pool, a score is divided by the length"
     + `${search.length_penalty === 1 ? "" : ` to the power ${search.length_penalty}`}, or the shortest would win.`
-    + (search.no_repeat_ngram ? ` A word is banned if it would repeat a run of ${search.no_repeat_ngram} tokens.` : "");
+    + (search.no_repeat_ngram ? ` A word is banned if it would repeat a run of ${search.no_repeat_ngram} tokens.` : "")
+    + (search.min_len ? ` </s> is banned until a summary has ${search.min_len} tokens, which is this model's shortest.` : "");
   go(overtakings[0] ?? 1);
 });

@@ -18,6 +18,7 @@ class RecordedSearch:
         self.steps: list[SearchStep] = []
         self.beams = [[reader.model.config.start_id]]  # those of the step before, best first
         self.scores = [0.0]
+        self.pool: list[tuple[int, ...]] = []  # that of the step before
         [pool] = beam_search(
             reader.model, reader.source, reader.source_mask, self.search, watch=self.record
         )
@@ -50,6 +51,12 @@ class RecordedSearch:
             before = self.quoted(self.beams[0])
             notes.append(f"A beam overtakes: {now} now leads, and {before} led before.")
 
+        for ids in self.pool:
+            if ids not in pool_of(step):
+                rule = f"the pool keeps only its best {self.search.beam_size}"
+                notes.append(f"{self.quoted(list(ids))} leaves, because {rule}.")
+
+        self.pool = list(pool_of(step))
         candidates.sort(key=lambda candidate: -candidate["score"])
         step_shown = SearchStep(candidates=candidates, notes=notes, has_new_leader=has_new_leader)
         self.steps.append(step_shown)
@@ -105,9 +112,10 @@ class RecordedSearch:
             ngram = self.quoted([*self.beams[beam], word], last=size)
             reasons[beam, word] = f"it would repeat {ngram}"
         if self.length < self.search.min_len:
+            too_short = f"too short: a summary may not end before {self.search.min_len} tokens"
             for beam in range(len(self.beams)):
                 if totals[beam, self.eos_id] >= lowest:  # else the ban made no difference
-                    reasons[beam, self.eos_id] = f"too short: min_len is {self.search.min_len}"
+                    reasons[beam, self.eos_id] = too_short
 
         found = []
         for (beam, word), reason in reasons.items():
@@ -130,7 +138,7 @@ class RecordedSearch:
         if finished < search.beam_size:
             return "The search stops, because no beam is left."
         if search.early_stopping:
-            return f"The search stops, because the pool is full: {finished} summaries have ended."
+            return f"The search stops, because all {finished} places in the pool are taken."
         return "The search stops, because the pool is full, and no beam is good enough to enter it."
 
 

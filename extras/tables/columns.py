@@ -4,9 +4,11 @@ Names are always matched through `plain`. Two columns that match the same name a
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from rteafor.support.flags import Reading
 from rteafor.support.messages import UserError, one_line
@@ -113,3 +115,19 @@ def unclear(where: str, what: str, found: Sequence[str], header: Sequence[str]) 
         f"{where}: {problem}. The columns are {listed(header)}. Name the two to use with "
         "--source-column and --target-column. If those are no names, put a header in the first row."
     )
+
+
+def pair_in(cells: Mapping[Any, object], name: str) -> tuple[object, object]:
+    """The document and the summary in a row that a script gives, by the names that files use."""
+    document, summary = pair_columns(tuple(map(str, cells)), name)
+    return cells[document], cells[summary]
+
+
+@cache
+def pair_columns(header: tuple[str, ...], name: str) -> tuple[str, str]:
+    with suppress(UserError):  # its remedy is a flag, and a script has none
+        layout = Columns().find(header, name)
+        if layout.source and layout.targets:
+            return layout.source, layout.targets[0]
+    remedy = "Rename the two to use as 'document' and 'summary'."
+    raise UserError(f"`{name}` has the columns {listed(header)}. {remedy}")

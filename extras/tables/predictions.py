@@ -8,13 +8,14 @@ from typing import NamedTuple
 from rteafor.data import Row
 from rteafor.extras.tables import readers, text
 from rteafor.extras.tables.columns import Columns, column_named
-from rteafor.extras.tables.rows import LINE_PAIRS, Record, as_text, to_rows
+from rteafor.extras.tables.rows import LINE_PAIRS, Record, as_text, check_are_summaries, to_rows
 from rteafor.support.files import Json
 from rteafor.support.leakage import document_hash
 from rteafor.support.messages import UserError, notice, one_line, reading
 from rteafor.support.scores import check_lengths, check_references
 from rteafor.support.text_checks import check_is_text
 
+LEARNED = "learned_by_model"  # the column in which `summarize` marks such rows
 LINE_KEYS = {"id", "prediction", "reference", "references", "same_document_as", "learned"}
 
 
@@ -88,9 +89,10 @@ def read_table(path: Path, columns: Columns, has_predictions: bool) -> File:
     for record, row in zip(records, to_rows(path, records, columns), strict=True):
         prediction = Prediction(
             id=row.id,
-            text=prediction_in(record) if has_predictions else "",
+            text=prediction_in(record, bool(columns.target_column)) if has_predictions else "",
             references=references_in(record, row, columns),
             document_hash=document_hash(row.document) if row.document.strip() else "",
+            is_learned=str(record.cells.get(LEARNED)).lower() in ("true", "1"),
         )
         if record.cells.keys() <= LINE_KEYS:  # it is a copy of a run's line
             same_as = str(record.cells.get("same_document_as", ""))
@@ -101,13 +103,13 @@ def read_table(path: Path, columns: Columns, has_predictions: bool) -> File:
     return File(path, rows, has_ids)
 
 
-def prediction_in(record: Record) -> str:
+def prediction_in(record: Record, is_named: bool) -> str:
     where, cells = record
     column = column_named("prediction", list(cells), where)
     if column is None:
         remedy = "Name a run, what `summarize --output` wrote, or a .txt of a summary a line."
         raise UserError(f"{where} has no prediction column. {remedy}")
-    return as_text(cells[column], where, column)
+    return as_text(cells[column], where, column, is_named)
 
 
 def references_in(record: Record, row: Row, columns: Columns) -> list[str]:
@@ -117,7 +119,7 @@ def references_in(record: Record, row: Row, columns: Columns) -> list[str]:
     is_read = columns.reads_summaries and not columns.target_column
     if not is_read or not isinstance(cells.get(column), list) or not cells[column]:
         return row.references
-    listed = [as_text(cell, where, column) for cell in cells[column]]
+    listed = [as_text(cell, where, column, is_named=False) for cell in cells[column]]
     if row.summary and row.summary not in listed:
         remedy = "Name the one to use with --target-column."
         raise UserError(f"{where} has a summary, and other texts in {column!r}. {remedy}")
@@ -137,6 +139,9 @@ def read(
     columns = replace(columns, needs_documents=False)
     ours = read_file(path, replace(columns, reads_summaries=not reference_paths), True)
     others = [read_file(other, columns, False) for other in reference_paths]
+    for file in others:
+        if file.lines and not columns.target_column:
+            check_are_summaries(file.path, [Row("", "", (line,)) for line in file.lines])
     if ours.lines is not None and not others:
         raise UserError(f"{path} has a summary a line. Name a file of references after it.")
 
@@ -152,11 +157,12 @@ def read(
 
     scored = [row for row in rows if row.is_scored]
     if not scored:
-        raise UserError(f"{path} has no references, so there is nothing to score. Add them.")
+        problem = f"{path} has no row with a reference that the model has not learned"
+        raise UserError(f"{problem}, so there is nothing to score. Add some.")
     if left_out := len(rows) - len(scored):
         notice(f"{left_out} of {len(rows)} rows are not scored: learned, or with no reference.")
-    check_lengths([row.text] for row in scored)
-    check_references([row.references for row in scored])
+    check_lengths([[row.text] if row.is_scored else [] for row in rows])
+    check_references([row.references if row.is_scored else [] for row in rows])
     return scored
 
 

@@ -9,17 +9,13 @@ from typing import TYPE_CHECKING
 from rteafor.data import Row
 from rteafor.extras.tables import tables_in, text
 from rteafor.extras.tables.columns import Columns, plain
-from rteafor.extras.tables.rows import LINE_PAIRS, Record, to_rows
+from rteafor.extras.tables.rows import LINE_PAIRS, Number, Record, to_rows
 from rteafor.support.files import check_fetched
 from rteafor.support.messages import UserError, reading
 
 if TYPE_CHECKING:
     from datasets import Dataset
     from pyarrow import RecordBatch
-
-
-class Number(str):
-    """A number in JSON, as it was spelled."""
 
 
 parse_json = partial(json.loads, parse_int=Number, parse_float=Number, strict=False)
@@ -150,8 +146,7 @@ FORMATS: dict[str, Callable[[Path, Columns], Iterator[Record]]] = {
     ".tsv": tables_in.records,
     ".xlsx": tables_in.workbook,
     ".parquet": parquet,
-    ".source": line_pairs,
-    ".src": line_pairs,
+    **dict.fromkeys(LINE_PAIRS, line_pairs),
 }
 
 

@@ -1,5 +1,6 @@
 """From a table's records to rows. Whatever a cell looks like, it stays the text that it was."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,12 +12,17 @@ from typing import Any, NamedTuple
 
 from rteafor.data import Row
 from rteafor.extras.tables import text
-from rteafor.extras.tables.columns import Columns, Layout, listed
+from rteafor.extras.tables.columns import Columns, Layout, listed, plain
 from rteafor.support.messages import UserError, notice, one_line
 from rteafor.support.text_checks import SURROGATE, WORD, check_is_text
 
-LINE_PAIRS = {".source": ".target", ".src": ".tgt"}  # the suffixes of documents and summaries
+# Files with a text a line: the suffix of the documents, and that of their summaries.
+LINE_PAIRS = {".source": ".target", ".src": ".tgt", ".document": ".summary"}
 FEWEST_JUDGED = 8  # rows. Fewer do not show what kind of column they are
+
+
+class Number(str):
+    """A number in JSON, as it was spelled."""
 
 
 class Record(NamedTuple):
@@ -28,8 +34,10 @@ def to_rows(
     name: str | Path, records: Iterable[Record], columns: Columns, after: int = 0
 ) -> list[Row]:
     """Rows with no id are numbered, `after` those of earlier shards."""
-    if isinstance(name, Path) and text.suffix(name) in LINE_PAIRS:  # nothing is guessed of these
-        columns = replace(columns, source_column="document", target_column="summary")
+    has_columns = not (isinstance(name, Path) and text.suffix(name) in LINE_PAIRS)
+    if not has_columns:  # any --target-column then only says that the summaries are as meant
+        target = "summary" if columns.target_column else ""
+        columns = replace(columns, source_column="document", target_column=target)
     records = iter(records)
     opening = list(islice(records, 2))
     if not opening:
@@ -60,8 +68,8 @@ def to_rows(
     if columns.needs_documents and not columns.source_column:
         check_documents(name, header, layout, short_documents, len(rows))
     if columns.reads_summaries and not columns.target_column:
-        check_summaries(name, header, layout, rows)
-    if columns.shows_guess and after == 0:
+        check_summary_column(name, header, layout, rows, has_columns)
+    if columns.shows_guess and has_columns and after == 0:
         show_guess(name, layout, columns, rows)
     return rows
 
@@ -69,11 +77,11 @@ def to_rows(
 def to_row(record: Record, layout: Layout, columns: Columns, number: int) -> Row:
     where, cells = record
     id = as_string(cells.get(layout.id), where, layout.id) or str(number)
-    document = as_text(cells.get(layout.source), where, layout.source)
+    document = as_text(cells.get(layout.source), where, layout.source, bool(columns.source_column))
     summaries = []
     for column in layout.targets:
-        summaries += as_summaries(cells[column], where, column, columns)
-    return Row(id, document, tuple(summaries))
+        summaries += summaries_in(cells[column], where, column, columns)
+    return Row(id, document, tuple(summaries), number)
 
 
 # ---- One cell. -----------------------------------------------------------------------------------
@@ -94,17 +102,35 @@ def as_string(cell: object, where: str, column: str | None) -> str:
     return string
 
 
-def as_text(cell: object, where: str, column: str | None) -> str:
-    return check_is_text(as_string(cell, where, column), f"{where}: {column!r}")
+def as_text(cell: object, where: str, column: str | None, is_named: bool) -> str:
+    """A column that the user has named is taken as it is, even if it holds JSON."""
+    if is_named:
+        is_nested = isinstance(cell, list) and any(isinstance(x, list | dict) for x in cell)
+        return as_string(dumped(cell) if is_nested else cell, where, column)
+    or_else = ". If it is meant so, name it with --source-column or --target-column"
+    return check_is_text(as_string(cell, where, column), f"{where}: {column!r}", or_else)
 
 
-def as_summaries(cell: object, where: str, column: str, columns: Columns) -> list[str]:
+def dumped(value: object) -> str:
+    """As JSON, in which a number is spelled as it was read."""
+    if isinstance(value, dict):
+        entries = (f"{dumped(str(key))}: {dumped(entry)}" for key, entry in value.items())
+        return "{" + ", ".join(entries) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(dumped, value)) + "]"
+    if isinstance(value, Number):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def summaries_in(cell: object, where: str, column: str, columns: Columns) -> list[str]:
+    is_named = bool(columns.target_column)
     if isinstance(cell, list) and columns.summary_list == "alternatives":
-        return [as_text(one, where, column) for one in cell]
+        return [as_text(one, where, column, is_named) for one in cell]
     if isinstance(cell, list) and len(cell) > 1 and not columns.summary_list:
         remedy = "--summary-list sentences for one summary, --summary-list alternatives for several"
         raise UserError(f"{where}: {column!r} is a list. Type {remedy}.")
-    return [as_text(cell, where, column)]
+    return [as_text(cell, where, column, is_named)]
 
 
 def check_is_one_row(name: str | Path, cells: dict[str, object], layout: Layout) -> None:
@@ -139,30 +165,44 @@ def check_documents(
     raise UserError(f"{name}: {problem}. The columns are {listed(header)}. {remedy}")
 
 
-def check_summaries(
-    name: str | Path, header: Sequence[str], layout: Layout, rows: list[Row]
+def check_summary_column(
+    name: str | Path, header: Sequence[str], layout: Layout, rows: list[Row], has_columns: bool
 ) -> None:
-    if not layout.targets:
+    if not has_columns:
+        check_are_summaries(f"The file beside {name}", rows)
+    elif not layout.targets:
         notice(f"{name} has no summary column among {listed(header)}. Name any by --target-column.")
-    summaries = [row.summary for row in rows if row.summary]
-    if len(summaries) >= FEWEST_JUDGED and are_labels(summaries):
-        examples = listed(list(dict.fromkeys(summaries))[:3])
+    elif fault := no_summaries(rows, may_repeat=plain(layout.targets[0]) == "reference"):
         raise UserError(
-            f"{name}: the column {layout.targets[0]!r} holds numbers or labels, such as "
-            f"{examples}. The columns are {listed(header)}. Name that of the summaries with "
-            "--target-column."
+            f"{name}: the column {layout.targets[0]!r} holds {fault}. The columns are "
+            f"{listed(header)}. Name that of the summaries with --target-column."
         )
 
 
-def are_labels(summaries: list[str]) -> bool:
-    """Numbers, or a word or two that many rows share: the classes of a classifier's data."""
-    without_letters = sum(not any(map(str.isalpha, summary)) for summary in summaries)
-    if 2 * without_letters > len(summaries):
-        return True
-    distinct = set(summaries)
-    if not 2 <= len(distinct) <= len(summaries) / 2:
-        return False
-    return median(len(WORD.findall(summary)) for summary in distinct) <= 2
+def check_are_summaries(name: str | Path, rows: list[Row]) -> None:
+    """For a file of a summary a line."""
+    if fault := no_summaries(rows, may_repeat=True):
+        remedy = "Give one summary a line, or type --target-column summary to take it as it is."
+        raise UserError(f"{name} holds {fault}. {remedy}")
+
+
+def no_summaries(rows: list[Row], may_repeat: bool) -> str:
+    """What these rows have in place of summaries. It is empty if they look like summaries."""
+    rows = [row for row in rows if row.summary]
+    if len(rows) < FEWEST_JUDGED:
+        return ""
+    if 2 * sum(row.summary.split() == row.document.split() for row in rows[:100]) > len(rows[:100]):
+        return "copies of the documents"
+
+    labels = [row.summary for row in rows if not any(map(str.isalpha, row.summary))]
+    if 4 * len(labels) < len(rows):  # it takes so few, since such lines may stand between texts
+        labels = []
+    # A word or two that many rows share are the classes of a classifier's data.
+    distinct = list(dict.fromkeys(row.summary for row in rows))
+    are_repeated = not may_repeat and 2 <= len(distinct) <= len(rows) / 2
+    if are_repeated and median(len(WORD.findall(summary)) for summary in distinct) <= 2:
+        labels = distinct
+    return f"numbers or labels, such as {listed(list(dict.fromkeys(labels))[:3])}" if labels else ""
 
 
 def show_guess(name: str | Path, layout: Layout, columns: Columns, rows: list[Row]) -> None:

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import json
 import re
 from pathlib import Path
 from tempfile import gettempdir
 
 from rteafor.extras.tables import readers, text
 from rteafor.extras.tables.columns import Columns, column_named
-from rteafor.extras.tables.rows import to_rows
+from rteafor.extras.tables.rows import dumped, to_rows
 from rteafor.extras.tables.tables_in import FORMULA
 from rteafor.support.files import staged, write_files, writing
 from rteafor.support.messages import UserError, notice
@@ -67,18 +66,6 @@ def as_bytes(path: Path, table: list[Cells], summaries: list[str]) -> bytes:
         return lines.encode(errors="backslashreplace")
     grid = [list[object](header), *([cells.get(name) for name in header] for cells in table)]
     return as_csv(grid) if path.suffix.lower() == ".csv" else as_xlsx(grid)
-
-
-def dumped(value: object) -> str:
-    """As JSON, in which a number is spelled as it was read."""
-    if isinstance(value, dict):
-        entries = (f"{dumped(str(key))}: {dumped(entry)}" for key, entry in value.items())
-        return "{" + ", ".join(entries) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(dumped, value)) + "]"
-    if isinstance(value, readers.Number):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def as_text(value: object) -> str:

@@ -31,7 +31,9 @@ def test_names_for_the_validation_split(tmp_path, name):
     assert ids(tmp_path) == {"train": [1], "validation": [2], "test": [3]}
 
 
-@pytest.mark.parametrize("suffixes", ["source target", "src tgt", "txt.src txt.tgt"])
+@pytest.mark.parametrize(
+    "suffixes", ["source target", "src tgt", "document summary", "txt.src txt.tgt"]
+)
 def test_line_pairs(tmp_path, suffixes):
     source, target = suffixes.split()
     for split, count in ("train", 3), ("val", 2), ("test", 1):
@@ -180,7 +182,7 @@ def test_copies_of_a_document_are_held_out_together(tmp_path):
 def test_evaluate_sees_the_rows_that_training_held_out_of_a_folder(tmp_path):
     path = write(tmp_path / "train.jsonl", range(30))
     assert ids(tmp_path, ["test"])["test"] == ids(tmp_path)["test"]
-    assert ids(path, ["test"])["test"] == list(range(30))  # but one file is decoded whole
+    assert ids(path, ["test"])["test"] == ids(tmp_path)["test"]
 
 
 def test_too_few_rows_to_hold_out(tmp_path):
@@ -235,3 +237,25 @@ def test_the_papers_data_sets(command, train_flags, tmp_path, monkeypatch, name,
     assert [(row["id"], row["reference"]) for row in predictions] == [
         (f"00{row}", tiny.record(row)["summary"]) for row in (7, 8)
     ]
+
+
+def test_a_typed_split_cuts_one_file_as_training_does(command, train_flags, hf_folders):
+    file = write(Path("all.jsonl"), range(40))
+    command(*train_flags, "--dataset", file, "--out", "run")
+    for name, model in {"tuned": "run", "start": hf_folders["bart"]}.items():
+        flags = "evaluate", "--dataset", file, "--model", model, "--max-len", 5
+        assert "(4 rows)" in command(*flags, "--split", "test", "--out", name).out
+        assert "on 4 rows" in command("score", "run", "--against", name).out
+    assert "(40 rows)" in command(*flags, "--out", "whole").out
+    assert "whole: the whole file" in command("score", "whole").out
+    assert "for `evaluate`" in command(*train_flags, "--split", "all", fails=True).message
+
+
+@pytest.mark.parametrize("words", ["train", "evaluate --split test"])
+def test_a_reference_that_is_too_long_is_named_by_its_row_in_the_file(command, train_flags, words):
+    rows = [tiny.record(number) for number in range(100)]
+    held_out = ids(tiny.write_jsonl(Path("all.jsonl"), rows))["test"][-1]
+    rows[held_out]["summary"] = "word " * 3001
+    tiny.write_jsonl(Path("all.jsonl"), rows)
+    flags = "--dataset", "all.jsonl", "--model", train_flags[3]
+    assert f"Row {held_out + 1} has" in command(*words.split(), *flags, fails=True).message

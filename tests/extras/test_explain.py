@@ -1,6 +1,7 @@
 """`prefix`, and the figures of `explain`."""
 
 import re
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def test_what_changed_is_marked():
     assert explain_changes.marked(" shut in York.", " in Leeds.") == parts
 
 
-TEXTS = st.lists(st.sampled_from([" a", " b", " the", "s", ",", " ", "\n", " …"]), max_size=7)
+TEXTS = st.lists(st.sampled_from([" a", " b", " the", "s", ",", " ", "\n"]), max_size=7)
 
 
 @given(TEXTS.map("".join), TEXTS.map("".join))
@@ -126,12 +127,12 @@ def test_each_step_names_the_rule_that_acted(summarizer):
                 if "min_len" in one["reason"] or "an ending" in one["reason"]:
                     assert one["word"] == " </s>"
     assert reasons >= {
-        "too short: min_len is _",
+        "too short: a summary may not end before _ tokens",
         "an ending must be among the top _ candidates",
         "only the top _ go on",
         "it would repeat _",
     }
-    assert "The search stops, because the pool is full: _ summaries have ended." in notes
+    assert "The search stops, because all _ places in the pool are taken." in notes
     assert "A beam overtakes: _ led before." in notes
 
 
@@ -164,3 +165,37 @@ def test_the_command_writes_the_page_and_prints_the_table(command, hf_folders, p
     command("explain", "--model=run", "story.txt", "--summary=The", "--max-len=5")
     assert "up to 1 updates, by R-TeaFor" in Path("page.html").read_text("utf-8")
     assert "has no words" in command(*words, "--summary", "?!", fails=True).message
+
+
+@pytest.mark.parametrize(
+    ("usual", "text", "marks"),
+    [
+        (" a b c d e f …", " x y a b c d …", [(" x y", "new")]),
+        (" x y a b c d …", " a b c d e f …", [(" x y", "lost")]),
+        (" a b Londo …", " x a b London is …", [(" x", "new")]),
+        (" a b c d …", " a x y z w v …", [(" b c", "lost"), (" x y", "new")]),
+        (" a b c d …", " a.", [(" b c", "lost"), (".", "new")]),
+    ],
+)
+def test_nothing_past_the_other_texts_cut_is_marked(usual, text, marks):
+    parts = explain_changes.marked(usual, text)
+    assert [part for part in parts if part[1] != "same"] == marks
+    assert "".join(part for part, fate in parts if fate != "lost") == text
+
+
+def test_a_mask_as_the_first_word_keeps_the_space_after_it(hf_folders):
+    summarizer = rteafor.load(hf_folders["pegasus"])
+    summarizer.model.head.bias[summarizer.tokenizer.encode("a")] = 50
+    view = rteafor.explain(summarizer, DOCUMENT, "The mill", max_len=5, no_repeat_ngram=0)
+    *_, after_mask = view.models["the model"]["changes"][0]
+    assert after_mask[0][0].startswith(" a") and {fate for _, fate in after_mask} == {"same"}
+
+
+def test_a_summary_that_leaves_the_pool_is_told_why(summarizer):
+    summarizer.search = replace(summarizer.search, early_stopping=False)
+    summarizer.model.head.bias[summarizer.tokenizer.eos_id] = 3
+    view = rteafor.explain(summarizer, DOCUMENT, "The mill", length_penalty=3, min_len=3)
+    steps = view.models["the model"]["steps"]
+    entered = sum(x["fate"] == "pool" for step in steps for x in step["candidates"])
+    left = sum("keeps only its best 4" in note for step in steps for note in step["notes"])
+    assert left == entered - 4 > 0

@@ -31,10 +31,10 @@ from experiments.cli import main as experiments
 from rteafor import data
 from rteafor.beam import Search
 from rteafor.convert_weights import load_config, read_tensors
-from rteafor.data import SPLITS
+from rteafor.data import SPLITS, Row
 from rteafor.extras.tiny import TINY
 from rteafor.model import Transformer
-from rteafor.support.leakage import is_learned
+from rteafor.support.leakage import unlearned
 from rteafor.support.run import RUN_FORMAT
 
 STORED = tiny.ROOT / "tests/stored/v1"
@@ -104,9 +104,8 @@ def test_a_paused_run_goes_on(command, stopped, flags):
     assert [line["step"] for line in tiny.read_jsonl(Path("paused/log.jsonl"))] == [1, 2, 3, 4]
     assert ("which are not scored" in done.err) == is_format_1 and "ROUGE-1" in done.out
     now = rteafor.load("paused").learned
-    documents = [row["document"] for row in tiny.read_jsonl(Path("copies.jsonl"))]
-    known = [document for document in documents if is_learned(document, [], learned)]
-    assert len(known) > 30 and all(is_learned(document, [], now) for document in known)
+    rows = [Row("", row["document"], ()) for row in tiny.read_jsonl(Path("copies.jsonl"))]
+    assert set(unlearned(rows, now)) <= set(unlearned(rows, learned)) < set(rows)
     record = json.loads(Path("paused/run.json").read_bytes())
     assert record["format_version"] == RUN_FORMAT and record["rows"].keys() == set(SPLITS)
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,8 @@ def numbers(page, selector):
 
 
 def shown(number, digits=2):
-    return f"{number:z.{digits}f}".replace("-", "−")
+    is_small = 0 < abs(number) < 10 ** (1 - digits)
+    return (f"{number:#.2g}" if is_small else f"{number:z.{digits}f}").replace("-", "−")
 
 
 def test_change_one_word(opened, view):
@@ -112,7 +114,7 @@ def test_the_search(opened, view):
         assert beams == [x["word"] for x in step["candidates"] if x["fate"] == "beam"]
         assert texts(page, "#candidates small") == [x["reason"] for x in step["candidates"]]
         assert texts(page, "#notes li") == step["notes"]
-        page.click("#forward")
+        page.locator("#forward").evaluate("button => button.click()")
     assert texts(page, "#pool td")[0].replace("</s>", "").split() == model["written"].split()
     pool = numbers(page, "#pool td:nth-child(2)")
     assert len(set(pool)) == len(pool) == 4
@@ -178,3 +180,38 @@ def test_two_pages_in_a_notebook_leave_each_other_alone(opened, view):
     before = texts(second, ".written")
     first.locator("#words button[aria-pressed=false]").first.click()
     assert texts(second, ".written") == before != texts(first, ".written") and len(before) == 2
+
+
+def test_a_small_number_has_the_same_digits_everywhere(opened, view):
+    view = deepcopy(view)
+    model = next(iter(view.models.values()))
+    for token in model["tokens"]:
+        token["kl"] = 0.00016
+    for step in model["steps"]:
+        for candidate in step["candidates"]:
+            candidate["pool_score"] = -0.0069
+    page = opened(view.html())
+    page.locator("#step").fill(str(len(model["steps"])))
+    assert set(texts(page, "#pool td:nth-child(2)")) == {"−0.0069"}
+    assert set(texts(page, "#positions .kl")) == {"0.00016"}
+    assert texts(page, "#equations dd")[1].endswith("= 0.00016")
+
+
+def test_a_button_that_leads_nowhere_is_off_and_every_ban_is_explained(opened, view):
+    view = deepcopy(view)
+    for number, step in enumerate(next(iter(view.models.values()))["steps"], 1):
+        step["has_new_leader"] = number == 3
+    page = opened(view.html())
+    assert page.input_value("#step") == "3" and page.is_disabled("#next-leader")
+    page.click("#forward")
+    page.click("#next-leader")
+    assert page.input_value("#step") == "3"
+    assert "banned until a summary has 20 tokens" in texts(page, "#rules")[0]
+
+
+@pytest.mark.parametrize("width", [320, 390])
+def test_the_candidates_get_the_room_on_a_phone(opened, view, width):
+    page = opened(view.html(), viewport={"width": width, "height": 700})
+    for number in 2, 10, 21:
+        page.locator("#step").fill(str(number))
+        assert page.locator("#candidates td").first.bounding_box()["width"] > 0.45 * width

@@ -292,7 +292,7 @@ def test_a_format_in_a_far_cell_makes_no_cells(tmp_path, monkeypatch, sheet, cel
     monkeypatch.setattr(
         ReadOnlyWorksheet, "_get_row", lambda *x, **y: made.append(cells(*x, **y)) or made[-1]
     )
-    assert readers.read(tmp_path / "a.xlsx", Columns()) == [("1", "a b", ("c",))]
+    assert readers.read(tmp_path / "a.xlsx", Columns()) == [("1", "a b", ("c",), 1)]
     assert 4 <= sum(map(len, made)) < 20_000  # one row to the last column, and no more
 
 

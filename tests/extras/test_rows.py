@@ -158,7 +158,7 @@ def test_json_objects_by_their_ids(tmp_path, wrap, count):
     rows = {x["id"]: {"text": x["document"], "summary": x["summary"]} for x in ROWS[:count]}
     (tmp_path / "a.json").write_text(json.dumps(wrap(rows), indent=1))
     expected = [(x["id"], x["document"], (x["summary"],)) for x in ROWS[:count]]
-    assert readers.read(tmp_path / "a.json", Columns()) == expected
+    assert [row[:3] for row in readers.read(tmp_path / "a.json", Columns())] == expected
 
 
 def test_pandas_columns_are_not_taken_for_rows(tmp_path):
@@ -184,3 +184,44 @@ def test_a_file_that_is_no_text_is_named_for_what_it_is(
     for words in summarize, (*train_flags, "--dataset", name), ("score", name, name):
         message = command(*words, "--encoding", encoding, fails=True).message
         assert cause in message and "--encoding" not in message
+
+
+@pytest.mark.parametrize("as_string", [json.dumps, lambda value: value])
+@pytest.mark.parametrize(
+    "facts",
+    [
+        lambda n: [[f"Town {n}", "city", "Tirstrup"]],
+        lambda n: [{"role": "user", "says": f"Hi {n}"}],
+    ],
+)
+def test_a_named_column_of_json_is_taken_as_it_is(command, train_flags, facts, as_string):
+    rows = [{"input": as_string(facts(n)), "summary": f"Town {n}"} for n in range(12)]
+    flags = *train_flags, "--dataset", tiny.write_jsonl(Path("a.jsonl"), rows), "--steps", 1
+    command(*flags, fails=True)
+    assert "ROUGE-1" in command(*flags, "--source-column=input", "--model=tiny", "--out=run").out
+    [first, *_] = readers.read(Path("a.jsonl"), Columns(source_column="input"))
+    assert json.loads(first.document) == facts(0)
+    assert len(rteafor.load("run").summarize([first.document])) == 1
+
+
+def test_short_references_that_repeat_are_scored_in_our_own_layout(command):
+    rows = [{"id": n, "prediction": "Mill", "reference": f"Mill {n % 40}"} for n in range(240)]
+    tiny.write_jsonl(Path("predictions.jsonl"), rows)
+    Path("p.txt").write_text("Mill\n" * 240)
+    Path("r.txt").write_text("\n".join(row["reference"] for row in rows))
+    for files in ["predictions.jsonl"], ["p.txt", "r.txt"]:
+        assert "240 rows" in command("score", *files).out
+
+
+def test_files_of_lines_that_hold_no_summaries_are_refused(command, hf_folders):
+    documents = "".join(f"{row['document']}\n" for row in ROWS)
+    for name in "test.source", "test.target":
+        Path(name).write_text(documents)
+    flags = "evaluate", "--dataset", ".", "--model", hf_folders["bart"], "--max-len=3"
+    assert "copies of the documents" in command(*flags, fails=True).message
+    assert "(30 rows)" in command(*flags, "--target-column=summary").out
+
+    for name in "document", "summary":
+        Path(f"{name}.txt").write_text("".join(f"-----:{x['id']}\n{x[name]}\n" for x in ROWS))
+    refused = command("score", "document.txt", "summary.txt", fails=True)
+    assert "labels, such as '-----:000'" in refused.message

@@ -11,6 +11,7 @@ import tiny
 import torch
 
 import rteafor
+from experiments.cli import main as experiments
 from rteafor.extras import time_budget
 from rteafor.support.validation import Validation
 
@@ -123,3 +124,17 @@ def test_a_call_that_is_refused_changes_nothing(tmp_path, refused):
     summarizer.save(tmp_path / "after")
     assert tiny.contents(tmp_path / "after") == tiny.contents(tmp_path / "before")
     assert not summarizer.model.training
+
+
+def test_every_run_of_a_comparison_makes_the_same_updates(command, train_flags, clock, monkeypatch):
+    def slower(trainer, update, step=rteafor.Trainer.train_step):
+        clock.now += 900 * (trainer.recipe.method is rteafor.paired_forward)
+        return step(trainer, update)
+
+    monkeypatch.setattr(rteafor.Trainer, "train_step", slower)
+    flags = "compare", *train_flags, "--steps=500", "--hours=3", "--seeds=2", "--limit=2"
+    first = command(*flags, main=experiments)
+    steps = int(re.search(r"Every run makes (\d+) updates", first.err)[1])
+    assert [len(losses(log.parent)) for log in Path("runs").glob("*/log.jsonl")] == [steps] * 4
+    assert steps == min(map(int, re.findall(r"(\d+) updates fit", first.err))) < 12
+    assert "updates fit" not in command(*flags, main=experiments).err

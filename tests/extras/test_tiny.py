@@ -12,6 +12,7 @@ import torch
 import rteafor
 from rteafor import convert_weights
 from rteafor.extras import headlines
+from rteafor.extras.tiny import sample_texts
 from rteafor.support.flags import read_flags
 from rteafor.support.tokenizer import PegasusTokenizer
 
@@ -161,3 +162,9 @@ def test_the_real_headlines(command, real_data, archive):
     out = command("--dataset", "headlines", "--steps", 2, "--limit", 20, "--out", "run").out
     assert out.count("summary:") == 3 and "the first twelve words" in out
     assert isinstance(rteafor.load("run").tokenizer, PegasusTokenizer)
+
+
+@pytest.mark.parametrize("count", [15_000, 15_001, 30_000, 50_000])
+def test_the_vocabulary_sees_both_sides_of_any_number_of_pairs(count):
+    texts = sample_texts([("document", "summary")] * count)
+    assert 7000 < texts.count("summary") == texts.count("document") <= 15_000

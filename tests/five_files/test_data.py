@@ -1,5 +1,6 @@
 """Tokenizers and batches."""
 
+import random
 from collections import Counter, namedtuple
 from copy import deepcopy
 from math import ceil
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import rteafor
 from rteafor import data, rteafor_loss
+from rteafor.support.tokenizer import load_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -171,3 +173,27 @@ def test_encoding_changes_nothing_in_a_tokenizer_that_another_thread_may_use(hf_
     ReadOnly = namedtuple("ReadOnly", "encode_batch_fast")
     setattr(tokenizer, name, ReadOnly(getattr(tokenizer, name).encode_batch_fast))
     assert tokenizer.encode("The mill </s> shut") == expected and tokenizer.eos_id not in expected
+
+
+@pytest.mark.parametrize("ending", [" .\n", ".\n", " . \n", " .\r\n", ".\n\n", " !\n"])
+def test_trigram_blocking_lets_pegasus_end_any_number_of_lines(real_data, ending):
+    tokenizer = load_tokenizer(real_data / "pegasus-xsum", "pegasus")
+    summary = ending.join(["Rain fell", "Roads shut", "Schools closed", "Nobody came ."])
+    ids = data.Batcher(tokenizer, 0, 8, 64, 1).example("", summary).target
+    trigrams = list(zip(ids, ids[1:], ids[2:], strict=False))
+    assert len(set(trigrams)) == len(trigrams) and tokenizer.decode(ids).count("\n") == 3
+
+
+@pytest.mark.long
+def test_a_pegasus_that_has_learned_cnndms_highlights_can_write_them():
+    names = [f"{a}{b}" for a in "bcdfg" for b in "aeiouy"]
+    rng = random.Random(0)
+    rows = [rng.sample(names, 3) for _ in range(40)]
+    pairs = [(" ".join(row), "{} fell .\n{} rose .\n{} left .".format(*row)) for row in rows]
+    tidy = [(document, summary.replace(" .", ".")) for document, summary in pairs]
+    summarizer = rteafor.untrained(tidy, width=64)  # like the real vocabulary, it has no " ."
+    settings = {"steps": 500, "dropout": 0, "weight_decay": 0, "label_smoothing": 0}
+    rteafor.finetune(summarizer, pairs, preset="cnndm", method="teacher-forcing", **settings)
+    written = summarizer.summarize([document for document, _ in pairs])
+    assert summarizer.search.no_repeat_ngram == 3
+    assert written == [summary for _, summary in tidy]

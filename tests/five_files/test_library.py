@@ -15,6 +15,7 @@ import torch
 
 import rteafor
 from rteafor import convert_weights
+from rteafor.support import sizing
 
 PAIRS = tiny.pairs(10)
 DOCUMENTS = [document for document, _ in PAIRS[:5]]
@@ -115,7 +116,7 @@ def test_a_wrong_search_setting_is_named(summarizer, wrong):
 
 
 @pytest.mark.parametrize(
-    "pairs", ["ab", ("ab", "cd"), [{"text": "a", "summary": "b"}], [("a", 7)], [("a", " ")]]
+    "pairs", ["ab", ("ab", "cd"), [{"story": "a", "summary": "b"}], [("a", 7)], [("a", " ")]]
 )
 def test_what_is_not_pairs_is_not_taken_apart(summarizer, pairs):
     with pytest.raises(rteafor.UserError, match="pairs"):
@@ -212,7 +213,14 @@ RECORDS = [{"id": 7, "summary": summary, "document": document} for document, sum
 
 
 @pytest.mark.parametrize(
-    "table", [np.array(PAIRS), RECORDS, pd.DataFrame(RECORDS), datasets.Dataset.from_list(RECORDS)]
+    "table",
+    [
+        np.array(PAIRS),
+        [{"Dialogue": a, "summary": b} for a, b in PAIRS],
+        RECORDS,
+        pd.DataFrame(RECORDS),
+        datasets.Dataset.from_list(RECORDS),
+    ],
 )
 def test_a_table_trains_as_its_pairs_do(summarizer, table):
     expected = rteafor.finetune(deepcopy(summarizer), PAIRS, steps=2, device="cpu")
@@ -369,3 +377,11 @@ def test_a_method_may_return_its_loss_alone(summarizer):
     expected = rteafor.finetune(deepcopy(summarizer), PAIRS, method="teacher-forcing", steps=2)
     log = rteafor.finetune(summarizer, PAIRS, method=alone, steps=2)
     assert [line["loss"] for line in log] == [line["loss"] for line in expected]
+
+
+def test_a_search_that_overflows_is_sent_to_the_precision_of_training(summarizer, monkeypatch):
+    monkeypatch.setattr(sizing, "fast_precisions", lambda *_: ["bf16", "fp16", "fp32"])
+    summarizer.model.head.bias[5] = 1e5  # float16 ends at 65,504
+    with pytest.raises(rteafor.UserError, match="overflowed in fp16. Set `precision` to bf16"):
+        rteafor.finetune(summarizer, PAIRS[2:], validation=PAIRS[:2], steps=1, device="cpu")
+    rteafor.finetune(summarizer, PAIRS[2:], validation=PAIRS[:2], steps=1, precision="bf16")

@@ -14,7 +14,10 @@ from torch.overrides import TorchFunctionMode
 import experiments.cli
 import rteafor
 from bench import gpu, rehearsal
+from rteafor import data
 from rteafor.beam import Search
+from rteafor.model import attend
+from rteafor.support import devices
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 CUDA = pytest.param("cuda", marks=needs_cuda)
@@ -102,6 +105,47 @@ def test_search_equals_hfs_with_one_wait_per_step(hf_folder, device):
     with counted_waits(device) as waits:
         assert tiny.best_ids(*moved, search) == expected
     assert len(waits) == len(steps) + 3  # the documents' lengths, the pools and their scores
+
+
+@on_both
+def test_the_search_in_the_commands_own_precision_is_close_to_hfs(hf_folder, device):
+    """Rounding may choose another summary, but HF must give that one the same score."""
+    summarizer = rteafor.load(hf_folder)
+    hf = tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained(hf_folder)
+    documents = [document for document, _ in tiny.pairs(8)]
+    summarizer.search = Search(64, beam_size=3, max_len=12)
+    for document, pool in zip(documents, summarizer.pools(documents, device=device), strict=True):
+        source = torch.tensor([data.encode(summarizer.tokenizer, document, 64)])
+        nll = hf(source, labels=torch.tensor([pool[0].ids])).loss.item()
+        assert -pool[0].score == pytest.approx(nll, rel=0.03)
+
+
+@on_both
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_attention_with_dropout_and_padding_is_right_on_average(device, precision):
+    """Real training has both, and so runs another kernel than a comparison without dropout."""
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 1, 2, 21, 64)
+    mask = (torch.arange(21) < 13)[None, None, None]
+
+    def outputs(device, precision, p, copies):
+        x = inputs.to(device, copy=True).requires_grad_()
+        rows = x.expand(-1, copies, -1, -1, -1).to(devices.DTYPES[precision]).contiguous()
+        with devices.autocast(devices.Machine(device, precision)):
+            y = attend(*rows, mask.to(device), p).float()
+        y.mean(0).sum().backward()
+        return y.mean(0).cpu(), x.grad.cpu(), y.std(0, correction=0).mean().item()
+
+    *found, spread = outputs(device, precision, 0.1, copies=1000)
+    *expected, _ = outputs("cpu", "fp32", 0, copies=1)
+    assert all(tiny.error(*pair) < 0.05 for pair in zip(found, expected, strict=True))
+    assert spread > 0.05
+
+
+@on_both
+def test_training_with_every_dropout_learns_in_the_commands_own_precision(hf_folder, device):
+    log = rteafor.finetune(rteafor.load(hf_folder), tiny.pairs(8), steps=30, lr=0.01, device=device)
+    assert log[-1]["loss"] < 0.8 * log[0]["loss"]
 
 
 @pytest.mark.parametrize("words", ["cpu", CUDA, pytest.param("cuda --compile", marks=needs_cuda)])

@@ -211,3 +211,36 @@ def test_the_real_bart_vocabulary_with_a_prefix_space(tmp_path):
     theirs = transformers.AutoTokenizer.from_pretrained("facebook/bart-base", add_prefix_space=True)
     theirs.save_pretrained(tmp_path)
     assert load_tokenizer(tmp_path, "bart").encode("Rain") == [8699]
+
+
+@pytest.mark.parametrize(
+    "generation",
+    [{"max_new_tokens": 20}, {"num_beams": 3, "max_length": 20, "length_penalty": 2.0}],
+)
+def test_we_add_nothing_to_a_checkpoints_own_search(hf_folder, tmp_path, generation):
+    """Neither trigram blocking, nor the settings that a parent model left for the old pipeline."""
+    folder = shutil.copytree(hf_folder, tmp_path / "tuned")
+    task = {"min_length": 56, "max_length": 60, "num_beams": 4, "no_repeat_ngram_size": 3}
+    tiny.edit_json(folder / "config.json", task_specific_params={"summarization": task})
+    silent = {"num_beams": None, "no_repeat_ngram_size": None, "_from_model_config": False}
+    tiny.edit_json(folder / "generation_config.json", **silent | generation)
+    search = rteafor.load(folder).search
+    assert (search.min_len, search.no_repeat_ngram) == (0, 0)
+    assert our_ids(folder, DOCUMENTS) == their_ids(folder, DOCUMENTS)
+
+
+def test_ctranslate2_converts_an_export(hf_folder, tmp_path):
+    ctranslate2 = pytest.importorskip("ctranslate2")
+    summarizer = rteafor.load(hf_folder)
+    rteafor.export(summarizer, tmp_path / "hf")
+    ctranslate2.converters.TransformersConverter(str(tmp_path / "hf")).convert(tmp_path / "ct2")
+
+    spelled = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf").convert_ids_to_tokens
+    source = torch.tensor([data.encode(summarizer.tokenizer, DOCUMENTS[0], 64)])
+    target = summarizer.tokenizer.encode("The mill shut")
+    prefix = torch.tensor([[[summarizer.model.config.start_id, *target[:-1]]]])
+    log_p = summarizer.model(source, source >= 0, prefix)[0, 0].log_softmax(-1)
+    translator = ctranslate2.Translator(str(tmp_path / "ct2"))
+    [theirs] = translator.score_batch([spelled(source[0].tolist())], [spelled(target)])
+    ours = log_p[range(len(target)), target].tolist()
+    assert theirs.log_probs[: len(target)] == pytest.approx(ours, abs=1e-3)

@@ -403,3 +403,18 @@ def test_checkpoints_are_spaced_by_time_and_by_what_is_typed(
     log = map(json.loads, Path("run/log.jsonl").read_text().splitlines())
     assert [line["step"] for line in log if "validation_loss" in line] == [3, 6, 9, 12]
     assert saved == expected
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists mapped files")
+def test_a_checkpoint_is_mapped_while_it_is_read_and_then_let_go(
+    command, stopped, flags, monkeypatch
+):
+    def look():
+        seen.append(str(Path("run/checkpoint.pt").resolve()) in Path("/proc/self/maps").read_text())
+
+    stopped(2, *flags)
+    seen, load = [], rteafor.Trainer.load_state_dict
+    monkeypatch.setattr(rteafor.Trainer, "load_state_dict", lambda *x: look() or load(*x))
+    faulty.plant("update", 1, look, monkeypatch.setattr)
+    command(*flags)
+    assert seen == [True, False]

@@ -152,7 +152,7 @@ def test_one_rule_cleans_given_splits_and_leaves_out_learned_rows(
 def test_any_of_a_held_out_rows_references_counts():
     rows = tiny.news_rows()[:3]
     held_out = [Row("", "Another text.", ("Another summary.", rows[0].summary))]
-    assert leakage.without_held_out(rows, held_out)[0] == rows[1:]
+    assert leakage.without_held_out(rows, held_out, set())[0] == rows[1:]
 
 
 def test_the_library_does_not_validate_on_a_summary_that_it_has_learned(hf_folders):
@@ -192,3 +192,47 @@ def test_each_training_row_is_hashed_once_and_each_validation_row_tokenized_once
     command(*train_flags, "--save-every", 2)
     assert hashed.count(tiny.pairs(1)[0][0]) == 1
     assert tokenized.count(tiny.pairs(11)[10]) == 1
+
+
+STOCK = "No evidence of acute cardiopulmonary process."
+
+
+def report(number):
+    return story(number) | ({"summary": STOCK} if number % 5 < 2 else {})
+
+
+def test_a_stock_phrase_is_no_story(command, stopped, train_flags):
+    flags = *train_flags, "--dataset", write("all.jsonl", map(report, range(100))), "--out=run"
+    stopped(1, *flags)
+    result = command(*flags)
+    references = [line["reference"] for line in tiny.read_jsonl(Path("run/predictions.jsonl"))]
+    assert "(10 rows)" in result.out and 0 < references.count(STOCK) < 10
+    assert (
+        len(leakage.unpacked(json.loads(Path("run/run.json").read_bytes())["rows"]["train"])) == 80
+    )
+    assert (
+        "(3 rows)"
+        in evaluated(command, "run", write("new.jsonl", map(report, [100, 101, 102]))).out
+    )
+
+
+@pytest.mark.parametrize(("documents", "is_stock"), [(5, False), (6, True)])
+def test_a_few_retellings_are_still_one_story_and_copies_count_once(documents, is_stock):
+    pairs = [
+        (f"Report {number % documents}", STOCK) for number in range(1, 20) if number % documents
+    ]
+    data = leakage.training_data([*pairs, ("Other", "Fine")], [("Report 0", STOCK)])
+    assert len(data.pairs) == 1 + is_stock * len(pairs)
+    rows = [Row("", f"New {number}", (STOCK,)) for number in range(documents)]
+    assert bool(leakage.unlearned(rows, {leakage.summary_hash(STOCK)})) == is_stock
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx"])
+def test_summarize_and_score_leave_out_the_rows_that_evaluate_does(command, train_flags, name):
+    command(*train_flags, "--dataset", write("all.jsonl", map(story, range(20))), "--out=run")
+    file = write("more.jsonl", [*map(story, range(24)), *map(updated, map(story, range(5)))])
+    expected = metrics_of(evaluated(command, "run", file))
+    command("summarize", "--model=run", file, "--min-len=12", "--max-len=12", "--output", name)
+    result = command("score", name, "--json")
+    assert json.loads(result.out).items() <= expected.items()
+    assert f"{expected['learned_rows_left_out']} of 29 rows are not scored" in result.err

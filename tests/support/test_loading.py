@@ -109,3 +109,10 @@ def test_a_lone_file_of_weights_is_not_a_model(command, train_flags):
     torch.save({}, "model.pt")
     message = command(*train_flags, "--model", "model.pt", fails=True).message
     assert "is one file" in message and "save_pretrained" in message
+
+
+@pytest.mark.parametrize("name", ["bart.large", "bart.large/model.pt"])
+def test_a_checkpoint_of_fairseq_is_named_for_what_it_is(command, name):
+    Path("bart.large").mkdir()
+    torch.save({}, "bart.large/model.pt")
+    assert "fairseq" in command(name, "ours", main=convert_weights.main, fails=True).message

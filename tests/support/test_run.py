@@ -184,7 +184,7 @@ def test_a_finished_run_says_in_which_precision_it_was_trained(command, train_fl
             "if not is_best:\n            trainer",
         ),
         ("support/validation.py", "FEWEST_WRITTEN = 32", "FEWEST_WRITTEN = 1"),
-        ("data.py", 'summary.replace("\\n",', 'summary.replace("Read more here.",'),
+        ("data.py", 'summary.split("\\n")', 'summary.split("Read more here.")'),
     ],
 )
 def test_whatever_can_change_the_weights_is_part_of_it(checkout, file, old, new):

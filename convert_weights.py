@@ -16,6 +16,7 @@ if __name__ == "__main__":
 import json
 import pickle
 import re
+import textwrap
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -26,10 +27,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from rteafor.beam import Search
+from rteafor.data import DATASETS
 from rteafor.model import ACTIVATIONS, Config, Transformer, sinusoids
 from rteafor.support.files import (
     ADAPTER,
+    HUB_NAME,
     Json,
+    as_json,
     check_fetched,
     contents,
     locate,
@@ -37,11 +41,12 @@ from rteafor.support.files import (
     read_versioned,
     unfinished_run,
 )
-from rteafor.support.flags import Parser, path_name
+from rteafor.support.flags import MACHINE_FLAGS, OPTION_FLAGS, Parser, path_name, spelled
 from rteafor.support.leakage import TRAINED_ON
 from rteafor.support.messages import UserError, as_command, notice, reading
-from rteafor.support.settings import choose, names
-from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, is_finite
+from rteafor.support.scores import labelled, score_table
+from rteafor.support.settings import choose, names, omit, pick
+from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, is_finite, random_model
 from rteafor.support.tokenizer import FILES, BartTokenizer, load_tokenizer
 
 # ---- The config. Ours is on the left, and HF's on the right. -------------------------------------
@@ -106,6 +111,17 @@ TENSOR_NAMES = {
     "down": "fc2",
     "ff_norm": "final_layer_norm",
 }
+# Our names for all the tensors that BART and PEGASUS have. Any other is one that you have added.
+STANDARD_NAME = re.compile(
+    r"""(encoder|decoder)\.positions
+      | ( head
+        | (encoder|decoder)\.norm
+        | (encoder|decoder)\.layers\.\d+\.(self_attention\.(query|key|value|out)|self_norm)
+        | (encoder|decoder)\.layers\.\d+\.(up|down|ff_norm)
+        | decoder\.layers\.\d+\.(cross_attention\.(query|key|value|out)|cross_norm)
+        )\.(weight|bias)""",
+    re.VERBOSE,
+)
 # One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
 EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
 # Where a tensor's real name starts, after any wrapper's prefix such as "module.model.".
@@ -121,6 +137,12 @@ def hf_name(name: str, family: str) -> str:
     norm = "layernorm_embedding" if family == "bart" else "layer_norm"
     parts = TENSOR_NAMES | {"norm": norm}
     return ".".join(parts.get(part, part) for part in name.split("."))
+
+
+def added_names(model: Transformer) -> list[str]:
+    """Those of the tensors that an edit of model.py has added."""
+    tensors = model.state_dict() | dict(model.named_buffers())
+    return [name for name in tensors if not STANDARD_NAME.fullmatch(name)]
 
 
 def unwrapped(name: str) -> str:
@@ -259,10 +281,12 @@ def load(name: str | Path) -> Summarizer:
     config = load_config(folder)
     with torch.device("meta"):  # shapes without memory, since every weight is about to be replaced
         model = Transformer(config)
+    if added_names(model):  # the checkpoint may lack those, so they need values of their own
+        model = random_model(config, seed=0)
     with reading(f"A file of the model {name}", AGAIN):
         for file in weight_files(folder) + [folder / name for name in FILES]:
             check_fetched(file)
-        load_weights(folder, model)
+        fresh = load_weights(folder, model)
         tokenizer = load_tokenizer(folder, config.family)
         search, unsupported = load_search(folder, config)
         learned = load_learned(folder)
@@ -273,7 +297,10 @@ def load(name: str | Path) -> Summarizer:
         )
     if unfinished := unfinished_run(folder):
         notice(str(unfinished))
-    return Summarizer(model.eval(), tokenizer, search, unsupported, learned)
+    if fresh:
+        notice(f"{name} has no {', '.join(fresh)}. These start as model.py makes them.")
+    run = folder.parent if folder.name == "model" else None
+    return Summarizer(model.eval(), tokenizer, search, unsupported, learned, fresh, run)
 
 
 def config_of(name: str | Path) -> Config:
@@ -281,12 +308,13 @@ def config_of(name: str | Path) -> Config:
     return load_config(locate(name, weights=False))
 
 
-def load_weights(folder: Path, model: Transformer) -> None:
+def load_weights(folder: Path, model: Transformer) -> list[str]:
+    """Returns the names of the added tensors that the checkpoint lacks."""
     weights = read_tensors(folder)
     if not is_our_format(folder):
         weights = weights_from_hf(weights, model)
     check_weights(weights, model)
-    model.load_state_dict(weights, assign=True)
+    return model.load_state_dict(weights, strict=False, assign=True).missing_keys
 
 
 def load_learned(folder: Path) -> set[str]:
@@ -416,11 +444,12 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
 
 def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
     remedy = "Use a whole summarization checkpoint, whose embeddings and output head are tied."
-    if missing := sorted(model.state_dict().keys() - weights.keys()):
+    if missing := sorted(model.state_dict().keys() - weights.keys() - set(added_names(model))):
         name = hf_name(missing[0], model.config.family)
         raise UserError(f"The model's tensor {name} is missing. {remedy}")
     if unknown := sorted(weights.keys() - model.state_dict().keys()):
-        raise UserError(f"The model's tensor {unknown[0]} is unknown. {remedy}")
+        or_else = "If an edit of model.py added it, load it with that model.py."
+        raise UserError(f"The model's tensor {unknown[0]} is unknown. {remedy} {or_else}")
     if not is_finite(weights):
         raise UserError("Some of the model's weights are NaN or infinite. Use an earlier save.")
 
@@ -433,6 +462,9 @@ def export(summarizer: Summarizer, folder: str | Path) -> None:
     folder = Path(folder).expanduser().resolve()
     if contents(folder):
         raise UserError(f"{folder} is not empty. Name a new folder.")
+    if added := added_names(summarizer.model):
+        remedy = "Keep it in our format, or take that out of model.py."
+        raise UserError(f"Transformers has no place for {added[0]}, and would drop it. {remedy}")
     config, search, tokenizer = summarizer.model.config, summarizer.search, summarizer.tokenizer
     tokenizer_config = {
         "tokenizer_class": f"{config.family.title()}Tokenizer",
@@ -447,7 +479,42 @@ def export(summarizer: Summarizer, folder: str | Path) -> None:
         "generation_config": search_to_hf(search, config) | summarizer.unsupported,
         "tokenizer_config": tokenizer_config,
     }
-    summarizer.write(folder, weights_to_hf(summarizer.model), json_files)
+    files = {f"{name}.json": as_json(content) for name, content in json_files.items()}
+    if summarizer.run and (card := model_card(summarizer.run)):
+        files["README.md"] = card.encode()
+    summarizer.write(folder, weights_to_hf(summarizer.model), files)
+
+
+def model_card(run: Path) -> str:
+    """The README.md that the Hub shows, from a run's records. It has no texts and no paths."""
+    from huggingface_hub import ModelCard, ModelCardData, try_to_load_from_cache
+
+    record = read_json(run / "run.json")
+    if record.get("command") != "train":
+        return ""
+    used = record["settings"] | {"steps": record.get("updates") or record["settings"]["steps"]}
+    start, dataset = used["model"], used["dataset"]
+    about = ModelCardData(library_name="transformers", pipeline_tag="summarization")
+    if HUB_NAME.fullmatch(start) and try_to_load_from_cache(start, "config.json"):
+        about.base_model = start
+    if dataset in DATASETS:
+        about.datasets = [DATASETS[dataset][0].partition(":")[0]]
+
+    numbers = {name: x for name, x in used.items() if isinstance(x, int | float)}
+    numbers = omit([*OPTION_FLAGS, *MACHINE_FLAGS], numbers) | pick(["method", "augment"], used)
+    parts = [
+        f"---\n{about.to_yaml()}\n---",
+        f"# {Path(start).name}, trained on {Path(dataset).name}",
+        f"The code of R-TeaFor trained it from {about.base_model or Path(start).name}, with:",
+        f"    {' '.join(spelled(numbers))}",
+    ]
+    if scores := read_json(run / "metrics.json"):
+        rows = f"the first {used['limit']} rows of the" if used.get("limit") else "the"
+        parts.append(f"It scores as follows on {rows} {used['split']} split.")
+        parts.append(textwrap.indent(score_table(labelled("this model", scores)), "    "))
+    if unfinished := unfinished_run(run / "model"):
+        parts.append(str(unfinished))
+    return str(ModelCard("\n\n".join(parts) + "\n"))
 
 
 @as_command()

@@ -226,15 +226,18 @@ class Transformer(nn.Module):
         x = self.encoder.final_norm(x)
         return [layer.cross_attention.keys_values(x, mask) for layer in self.decoder.layers]
 
-    def decode(self, sources: list[KeysValues], prefixes: Tensor) -> Tensor:
-        """Logits (B, G, T, V) for the token after each position of prefixes (B, G, T)."""
+    def hidden_states(self, sources: list[KeysValues], prefixes: Tensor) -> Tensor:
+        """The decoder's output (B, G, T, D) at each position of prefixes (B, G, T)."""
         B, G, T = prefixes.shape
         x = self.decoder.add_positions(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
         causal = torch.ones(T, T, dtype=torch.bool, device=x.device).tril()  # no query looks ahead
         for layer, source in zip(self.decoder.layers, sources, strict=True):
             x = layer(x, causal, source)
-        logits = self.head(self.decoder.final_norm(x))  # (B*G, T, V)
-        return logits.unflatten(0, (B, G))
+        return self.decoder.final_norm(x).unflatten(0, (B, G))
+
+    def decode(self, sources: list[KeysValues], prefixes: Tensor) -> Tensor:
+        """Logits (B, G, T, V) for the token after each of those positions."""
+        return self.head(self.hidden_states(sources, prefixes))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
         """One encoder pass, and then all G prefixes of each document at once."""

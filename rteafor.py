@@ -215,6 +215,7 @@ def one_view_loss(logits: Tensor, labels: Tensor, label_smoothing: float) -> Los
 
 # A method returns its loss: alone, in a Loss, or in a dict of "loss" and other metrics to log. The
 # loop fills in its arguments by name, which may be `step`, `mask_id`, `keep` or a field of Recipe.
+# Any other that has a default becomes a flag.
 Method = Callable[..., Tensor | Loss | dict[str, Tensor]]
 
 METHODS: dict[str, Method] = {
@@ -298,6 +299,11 @@ PRESETS: dict[str, Settings] = {
 }
 
 
+def chosen_method(chosen: Settings) -> Method:
+    method = chosen.get("method", "rteafor")  # a function, or the name of one
+    return method if callable(method) else METHODS[settings.one_of("method", method, METHODS)]
+
+
 def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Recipe, Search]:
     """How to train, and how the trained model will search.
 
@@ -309,7 +315,9 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
     if config.from_scratch:
         defaults.update(FROM_SCRATCH)
     defaults.update(preset)
-    recipe = settings.choose_recipe(Recipe, METHODS, defaults, chosen, config)
+    method = chosen_method(chosen)
+    kind = settings.with_own_arguments(Recipe, method, FLAGS)  # Recipe itself, for our methods
+    recipe = settings.choose_recipe(kind, METHODS, method, defaults, chosen, config)
 
     # The search is the preset's too, but it keeps to the lengths that the model is trained on.
     search = Search(**settings.pick(SEARCH, preset))
@@ -478,7 +486,8 @@ def finetune(
     """
     began = time.monotonic()
     others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
-    settings.check_keywords(chosen, [*settings.names(Recipe), *SEARCH, *others])
+    kind = settings.with_own_arguments(Recipe, chosen_method(chosen), FLAGS)
+    settings.check_keywords(chosen, [*settings.names(kind), *SEARCH, *others])
     config = summarizer.model.config
     preset_values = {} if preset is None else PRESETS[settings.one_of("preset", preset, PRESETS)]
     recipe, search = make_recipe(config, preset_values, chosen)
@@ -614,7 +623,7 @@ def search_and_score(result: Result) -> None:
 @as_command()  # it turns a UserError into a message and an exit code
 def main(argv: list[str] | None = None) -> None:
     devices.keep_freed_memory()
-    command, typed = flags.read_flags(argv, FLAGS)
+    command, typed = flags.read_flags(argv, Recipe, METHODS)
     if command != "train":
         return other_command(command, typed)
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from rteafor import FLAGS, PRESETS, Recipe, read_settings
+from rteafor import FLAGS, METHODS, PRESETS, Recipe, read_settings
 from rteafor.extras.origins import starting_model
 from rteafor.support.devices import WORLD_SIZE, keep_freed_memory
 from rteafor.support.files import staged
@@ -18,6 +18,7 @@ from rteafor.support.flags import (
     Variant,
     choose_options,
     fields_of,
+    own_flags,
     path_name,
     spelled,
 )
@@ -54,8 +55,10 @@ def parse(words: list[str]) -> Flags:
     about = "for compare, a method or a row to subtract (default: teacher forcing, else the first)"
     add("--baseline", action="append", default=[], help=f"{about}. It may be repeated")
     add("--out", type=path_name, help="the folder for the numbers and plots (default: under runs/)")
-    parser.add_settings(RUN_FLAGS, several=SWEPT)
-    return parser.typed(words)
+    own = own_flags([word for word in words if word not in RECIPES], Recipe, METHODS)
+    parser.add_settings(RUN_FLAGS | own, several={*SWEPT, *own})
+    typed = parser.typed(words)
+    return typed | {"run_flags": pick([*RUN_FLAGS, *own], typed)}
 
 
 # ---- From what was typed to the runs. ------------------------------------------------------------
@@ -63,7 +66,7 @@ def parse(words: list[str]) -> Flags:
 
 def split_flags(typed: Flags) -> tuple[Flags, Flags]:
     """The flags that all runs share, and those that are swept, with their lists of values."""
-    flags = pick(RUN_FLAGS, typed)
+    flags = typed["run_flags"]
     lists = {name: value for name, value in flags.items() if isinstance(value, list)}
     shared = omit(lists, flags)
     swept = {}
@@ -88,11 +91,26 @@ def with_rows(typed: Flags, shared: Flags, swept: Flags) -> Experiment:
         if swept or baselines:
             name = next(iter(swept), "baseline")
             raise UserError(f"This recipe has its own rows. Vary {flag(name)} with compare.")
-        if typed["recipe"] != "table1" or shared.get("dataset") != "demo":
+        if typed["recipe"] != "table1":
             return recipe
+        if shared.get("dataset") != "demo":
+            return part_of(recipe, pick(["dataset", "model"], shared))
         swept = {"method": list(sweeps.LABELS)}  # table1's own rows name real data
     rows = sweeps.rows(swept, baselines)
     return replace(recipe, rows=rows, comparisons=sweeps.comparisons(rows, baselines))
+
+
+def part_of(table: Experiment, wanted: Flags) -> Experiment:
+    """The rows of Table 1 that have this --dataset and this --model."""
+    for name, value in wanted.items():
+        choices = dict.fromkeys(row[name] for row in table.rows.values())
+        if value not in choices:
+            raise UserError(f"Table 1 has no {value}. Set {flag(name)} to {' or '.join(choices)}.")
+    rows = {}
+    for label, row in table.rows.items():
+        if wanted.items() <= row.items():
+            rows[label] = omit(wanted, row)
+    return replace(table, rows=rows)
 
 
 def check_flags(typed: Flags, recipe: Experiment, shared: Flags) -> None:
@@ -130,7 +148,7 @@ def plan(recipe: Experiment, common: Flags, seeds: int) -> dict[str, list[Flags]
         if "dataset" not in flags:
             raise UserError("This recipe needs data. Name a --dataset, or try it with --demo.")
         # With these left out, another --alpha, say, finds the baseline's earlier runs.
-        flags = omit(sweeps.unused_settings(flags.get("method", "rteafor")), flags)
+        flags = omit(sweeps.unused_settings(flags.get("method", "rteafor"), flags), flags)
         planned[label] = [flags | {"seed": first_seed + offset} for offset in range(seeds)]
     return planned
 

@@ -13,7 +13,7 @@ from rteafor.extras import ablations
 from rteafor.support import settings
 from rteafor.support.flags import Flags, method_named
 from rteafor.support.messages import UserError, flag
-from rteafor.support.settings import omit
+from rteafor.support.settings import arguments, omit
 
 from .results import Comparison
 
@@ -25,10 +25,11 @@ def plain(label: str) -> str:
     return re.sub(r"[\s,=_-]+", "", label).casefold()
 
 
-def unused_settings(method: str) -> list[str]:
+def unused_settings(method: str, flags: Flags) -> list[str]:
     function = method_named(method, rteafor.METHODS).function
     of_recipe = settings.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
-    return of_recipe + ablations.unused_settings(function)
+    of_other_methods = omit([*rteafor.FLAGS, *arguments(function)], flags)
+    return [*of_recipe, *ablations.unused_settings(function), *of_other_methods]
 
 
 def chosen_methods(sweeps: Flags, baselines: list[str]) -> list[str]:
@@ -55,7 +56,7 @@ def rows(sweeps: Flags, baselines: list[str]) -> dict[str, Flags]:
     settings = omit(["method"], sweeps)
     found = {}
     for method in chosen_methods(sweeps, baselines):
-        read = omit(unused_settings(method), settings)
+        read = omit(unused_settings(method, settings), settings)
         for values in product(*read.values()):
             flags = dict(zip(read, values, strict=True))
             found[label_of(method, flags)] = {"method": method} | flags

@@ -331,15 +331,17 @@ def show_first_views(trainer: AnyTrainer) -> None:
     views = []
 
     def watched(model: Transformer, batch: Batch, step: int) -> dict[str, Tensor]:
-        def decode(sources: list[KeysValues], prefixes: Tensor, *more: Any, **named: Any) -> Any:
+        def hidden_states(
+            sources: list[KeysValues], prefixes: Tensor, *more: Any, **named: Any
+        ) -> Any:
             views.extend(prefixes[0].tolist())
-            return type(model).decode(model, sources, prefixes, *more, **named)
+            return type(model).hidden_states(model, sources, prefixes, *more, **named)
 
-        vars(model)["decode"] = decode
+        vars(model)["hidden_states"] = hidden_states
         try:
             metrics = method(model, batch, step)
         finally:
-            del vars(model)["decode"]
+            del vars(model)["hidden_states"]
         trainer.method = method
         if len(views) > 1:
             show_views(trainer.summarizer, batch.prefix[0].tolist(), views)

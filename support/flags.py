@@ -19,13 +19,24 @@ from rteafor.beam import Search
 from rteafor.model import Config
 from rteafor.support.devices import Machine
 from rteafor.support.messages import UserError, flag, note, notice
-from rteafor.support.settings import AnyMethod, Settings, choose, names, omit, one_of, pick, setting
+from rteafor.support.settings import (
+    AnyMethod,
+    Settings,
+    choose,
+    names,
+    omit,
+    one_of,
+    pick,
+    setting,
+    with_own_arguments,
+)
 from rteafor.support.summarizer import SEARCH, Summarizer
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Flags = dict[str, Any]  # what was typed, by the flags' names
+Methods = Mapping[str, AnyMethod]
 Split = Literal["train", "validation", "test", "all"]
 Fields = dict[str, Field[Any]]  # the settings' declarations, by the same names
 
@@ -121,7 +132,21 @@ MACHINE_FLAGS = [x.name for x in fields(Machine) if x.metadata]
 RUNTIME_SETTINGS = {"out", "resume", "tensorboard", *MACHINE_FLAGS}
 
 
-def read_flags(argv: list[str] | None, declared: Fields) -> tuple[str, Flags]:
+def own_flags(words: list[str], recipe: "type[DataclassInstance]", methods: Methods) -> Fields:
+    """The arguments of the methods that these words name, as far as they are no flags already."""
+    first_look = Parser(add_help=False)
+    first_look.add_argument("--method", nargs="*", action="extend", default=[])
+    taken = flag_fields(recipe)
+    found: Fields = {}
+    for name in first_look.parse_known_args(words)[0].method:
+        method = method_named(name, methods).function
+        found |= omit(taken, flag_fields(with_own_arguments(recipe, method, taken)))
+    return found
+
+
+def read_flags(
+    argv: list[str] | None, recipe: "type[DataclassInstance]", methods: Methods
+) -> tuple[str, Flags]:
     """The command, and the flags that were typed. Those that were not typed are left out."""
     words = sys.argv[1:] if argv is None else argv
     if not words or words[0].startswith("-"):
@@ -129,7 +154,7 @@ def read_flags(argv: list[str] | None, declared: Fields) -> tuple[str, Flags]:
     command, *words = words
     if command not in COMMANDS:
         Parser().error(f"{command!r} is not a command; choose from {', '.join(COMMANDS)}")
-    parser = parser_for(command, declared)
+    parser = parser_for(command, flag_fields(recipe) | own_flags(words, recipe, methods))
     flags = parser.typed(words)
     if missing := [name for name in REQUIRED.get(command, []) if name not in flags]:
         parser.error(f"--{missing[0]} is required")
@@ -214,7 +239,7 @@ class NamedMethod(NamedTuple):
     file: Path | None = None  # if it is the user's own
 
 
-def method_named(name: str, methods: Mapping[str, AnyMethod]) -> NamedMethod:
+def method_named(name: str, methods: Methods) -> NamedMethod:
     """One of the methods, or FILE.py:FUNCTION."""
     file, _, function_name = name.rpartition(":")
     if not file:

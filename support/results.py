@@ -127,6 +127,7 @@ class Result:
             self.run.machine,
             searched=read_batches(path),
             on_batch=partial(append_batch, path),
+            is_after_training=self.run.command == "train",
         )
         return [self.summarizer.text(pool[0]) for pool in pools]
 

@@ -439,5 +439,5 @@ def model_fingerprint(summarizer: Summarizer) -> str:
     config = repr(summarizer.model.config)
     vocabulary = summarizer.tokenizer.files().values()
     learned = sorted(summarizer.learned - {HAS_OLD_HASHES})
-    weights = (x.numpy().data for x in summarizer.model.state_dict().values())
+    weights = (x.numpy().data for x in summarizer.weights().values())
     return digest([config, *vocabulary, *learned, *weights])

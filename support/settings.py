@@ -1,7 +1,7 @@
 """How a setting is declared, chosen and checked, whether it comes from a keyword or a flag."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from difflib import get_close_matches
 from functools import partial
 from inspect import Parameter, get_annotations, signature
@@ -51,6 +51,7 @@ class AnyRecipe(Protocol):
     hours: float
     batch_size: int
     dropout: float
+    seed: int
     max_source_len: int
     max_target_len: int
     save_every: int
@@ -152,8 +153,8 @@ def arguments(method: AnyMethod) -> dict[str, object]:
 
 
 def method_settings(recipe: type) -> list[str]:
-    """The fields that Recipe adds to LoopSettings. Only methods read them."""
-    return list(get_annotations(recipe))
+    """The fields that are added to LoopSettings, the last class before `object`, for methods."""
+    return [name for group in recipe.__mro__[:-2] for name in get_annotations(group)]
 
 
 def own_defaults(method: AnyMethod, recipe: type) -> dict[str, object]:
@@ -169,17 +170,28 @@ def unused_settings(method: AnyMethod, others: Iterable[AnyMethod], recipe: type
     return [name for name in method_settings(recipe) if name in unused]
 
 
+def with_own_arguments(
+    recipe: type[Group], method: AnyMethod, taken: Collection[str]
+) -> type[Group]:
+    """The recipe's class, with a field for each of the method's own arguments, such as `span=3`."""
+    own = []
+    for name, default in omit([*taken, "step", "mask_id"], arguments(method)).items():
+        annotation = signature(method).parameters[name].annotation
+        kind = type(default) if annotation is Parameter.empty else annotation
+        if isinstance(default, int | float | str) or (default is None and kind is annotation):
+            own.append((name, kind, setting(default, "an argument of the method")))
+    return make_dataclass("Recipe", own, bases=(recipe,), frozen=True) if own else recipe
+
+
 def choose_recipe(
     recipe: type[Group],
     methods: Mapping[str, AnyMethod],
+    method: AnyMethod,
     defaults: Settings,
     chosen: Settings,
     config: Config,
 ) -> Group:
     """A setting is what was chosen, else the method's own default, else that in `defaults`."""
-    method = chosen.get("method", "rteafor")
-    if not callable(method):
-        method = methods[one_of("method", method, methods)]
     unused = [name for name in unused_settings(method, methods.values(), recipe) if name in chosen]
     if unused:
         notice(f"This method makes no use of {' or '.join(map(named, unused))}.")

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
@@ -17,7 +18,7 @@ from rteafor.support.devices import KERNELS, Machine, for_search, release_memory
 from rteafor.support.files import Json, as_json, contents, staged
 from rteafor.support.leakage import TRAINED_ON
 from rteafor.support.messages import UserError, named, notice, progress_bar
-from rteafor.support.settings import AnyRecipe, Settings, check_keywords, choose, names
+from rteafor.support.settings import AnyRecipe, Settings, check_keywords, choose, names, omit, pick
 from rteafor.support.sizing import choose_machine
 from rteafor.support.text_checks import as_texts
 from rteafor.support.tokenizer import FILES, Tokenizer
@@ -47,6 +48,8 @@ class Summarizer:
     search: Search
     unsupported: dict[str, object] = field(default_factory=dict)  # search settings that we lack
     learned: set[str] = field(default_factory=set, repr=False)  # hashes of its rows: leakage.py
+    fresh: list[str] = field(default_factory=list)  # tensors added to model.py, and not yet trained
+    run: Path | None = None  # the folder of the run that trained it
 
     @property
     def mask_id(self) -> int:
@@ -127,6 +130,7 @@ class Summarizer:
         progress: bool = True,
         searched: Pools | None = None,  # what a search that was stopped had found
         on_batch: Callable[[Pools], None] | None = None,
+        is_after_training: bool = False,
     ) -> list[Pool]:
         """A pool for each text."""
         text_checks.check_documents(self.tokenizer, texts, search.max_source_len)
@@ -149,7 +153,9 @@ class Summarizer:
                 bar.update(len(batch))
 
         best = [pools[row][0] for row in documents]
-        text_checks.check_summaries(self.tokenizer, list(documents.values()), best, search.max_len)
+        text_checks.check_summaries(
+            self.tokenizer, list(documents.values()), best, search.max_len, is_after_training
+        )
         return [pools.get(row, [Hypothesis([], 0.0)]) for row in range(len(texts))]
 
     def search_batches(
@@ -180,7 +186,7 @@ class Summarizer:
     # ---- Getting ready to be trained. ------------------------------------------------------------
 
     def prepare_to_learn(self, recipe: AnyRecipe, search: Search) -> None:
-        """Take on the recipe's lengths and dropout, and the search that is to follow training."""
+        """Take on the recipe's lengths, dropout and seed, and the search that is to follow."""
         self.make_room(search.max_source_len, search.max_len, recipe.max_target_len)
         if recipe.dropout is not None:
             self.model.config.dropout = recipe.dropout
@@ -188,6 +194,11 @@ class Summarizer:
         bos = self.tokenizer.bos[0] if self.tokenizer.bos else None
         self.search = replace(search, forced_bos=bos, forced_eos=self.tokenizer.eos_id)
         self.unsupported = {}
+        self.run = None
+        if self.fresh:
+            drawn = random_model(self.model.config, recipe.seed).state_dict()
+            self.model.load_state_dict(pick(self.fresh, drawn), strict=False)
+            self.fresh = []
 
     def batcher(self, recipe: AnyRecipe, machine: Machine) -> Batcher:
         return Batcher(
@@ -221,25 +232,34 @@ class Summarizer:
             raise UserError(f"{folder} holds other files. Name a new folder.")
         config = {"format_version": MODEL_FORMAT, **asdict(self.model.config)}
         json_files = {"config": config, "search": self.search_json(), **more}
-        self.write(folder, self.model.state_dict(), json_files)
+        files = {f"{name}.json": as_json(content) for name, content in json_files.items()}
+        self.write(folder, self.weights(), files)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Those that it was loaded with, or has learned."""
+        return omit(self.fresh, self.model.state_dict())
 
     def search_json(self) -> Json:
         return asdict(self.search) | {"unsupported": self.unsupported}
 
-    def write(self, folder: Path, weights: dict[str, Tensor], json_files: Json) -> None:
-        """These weights and JSON files, with the tokenizer and the hashes of what was learned."""
+    def write(self, folder: Path, weights: dict[str, Tensor], files: dict[str, bytes]) -> None:
+        """These weights and files, with the tokenizer and the hashes of what was learned."""
         if not is_finite(weights):
             remedy = f"Train again with a lower {named('lr')}."
             raise UserError(f"The weights are NaN or infinite. {remedy}")
-        files = self.tokenizer.files()
-        for name, content in json_files.items():
-            files[f"{name}.json"] = as_json(content)
+        files = files | self.tokenizer.files()
         if self.learned:
             files[TRAINED_ON] = "".join(f"{x}\n" for x in sorted(self.learned)).encode()
         with staged(folder, replacing=[*FILES, TRAINED_ON]) as stage:
             for name, data in files.items():
                 (stage / name).write_bytes(data)
             save_file(weights, stage / "model.safetensors", metadata={"format": "pt"})
+
+
+def random_model(config: Config, seed: int) -> Transformer:
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
+        torch.default_generator.manual_seed(seed)
+        return Transformer(config)
 
 
 def remedy_for_nan(machine: Machine) -> str:

@@ -192,23 +192,29 @@ def count_unknown(tokenizer: Tokenizer, sample: Sample, most: float) -> None:
 
 
 def check_summaries(
-    tokenizer: Tokenizer, documents: Sequence[str], best: Sequence[Hypothesis], max_len: int
+    tokenizer: Tokenizer,
+    documents: Sequence[str],
+    best: Sequence[Hypothesis],
+    max_len: int,
+    is_after_training: bool,
 ) -> None:
     """After a search: count the signs of a wrong setting or of failed training."""
     texts = [tokenizer.decode(one.ids).strip() for one in best]
     of_all = f"of {len(best)} summaries"
-    retrain = f"Train for longer, or change {named('lr')}"
+    remedy = "Check that the model has been trained to summarize"
+    if is_after_training:
+        remedy = f"Train for longer, or change {named('lr')}"
 
     if count := sum(1 + len(one.ids) == max_len for one in best):
         notice(f"{count} {of_all} were cut off at {named('max_len')} {max_len}. Raise it.")
     if count := texts.count(""):
-        notice(f"{count} {of_all} came out empty. {retrain}, or set {named('min_len')}.")
+        notice(f"{count} {of_all} came out empty. {remedy}, or set {named('min_len')}.")
 
     doubled_bos = 2 * tokenizer.bos
     if count := sum(one.ids[:2] == doubled_bos for one in best if doubled_bos):
         reason = "A bart-large does so if <s> was among its labels"
-        notice(f"{count} {of_all} begin with a second <s>. {reason}. Train it again.")
+        notice(f"{count} {of_all} begin with a second <s>. {reason}.")
 
     repeats = max(Counter(filter(None, texts)).values(), default=0)
     if len(set(documents)) >= 5 and 2 * repeats > len(texts):
-        notice(f"{repeats} {of_all} are the same text. {retrain}.")
+        notice(f"{repeats} {of_all} are the same text. {remedy}.")

@@ -121,7 +121,7 @@ def test_the_docs_check_against_published_scores_searches_as_they_were_made(tmp_
     page = pages.read("docs/experiments.md")
     line = re.search(r"evaluate (--dataset xsum.*bart-large-xsum.*)", page)
     rteafor.untrained(tiny.pairs(4)).save(tmp_path)
-    typed = read_flags(["evaluate", *shlex.split(line[1])], rteafor.FLAGS)[1] | {
+    typed = read_flags(["evaluate", *shlex.split(line[1])], rteafor.Recipe, rteafor.METHODS)[1] | {
         "model": str(tmp_path)
     }
     search = rteafor.load_to_search(typed)[1].search

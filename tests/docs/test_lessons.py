@@ -134,7 +134,7 @@ def test_the_notebook_is_committed_with_its_outputs():
 def test_the_page_on_changing_the_method(command, monkeypatch):
     monkeypatch.setattr(demo, "SIZES", {"train": 20, "validation": 2, "test": 4})
     Path("mine.py").write_text(pages.blocks("docs/change-the-method.md", "python")[0], "utf-8")
-    [lines] = pages.blocks("docs/change-the-method.md", "sh")
+    lines = pages.blocks("docs/change-the-method.md", "sh")[0]
     train, compare = (line.split() for line in lines.splitlines())
     brief = ["--steps", "4", "--max-len", "6"]
 

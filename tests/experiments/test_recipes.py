@@ -56,7 +56,7 @@ def test_every_recipe_runs_on_the_demo(experiment, monkeypatch, name):
 
 def listed(experiment, *words):
     lines = experiment(*words, "--list").out.splitlines()
-    return [read_flags(shlex.split(line)[2:], rteafor.FLAGS)[1] for line in lines]
+    return [read_flags(shlex.split(line)[2:], rteafor.Recipe, rteafor.METHODS)[1] for line in lines]
 
 
 @pytest.mark.parametrize(
@@ -358,3 +358,11 @@ def test_the_forced_end_of_a_cut_summary_is_no_step(hf_folder):
 def test_the_docs_list_every_table_and_figure():
     listed = {row[0] for row in pages.table(pages.read("docs/experiments.md"), "| Recipe |")}
     assert listed == {name for name in RECIPES if re.fullmatch(r"(table|figure)\d", name)}
+
+
+def test_a_part_of_table_1(experiment):
+    whole = listed(experiment, "table1")
+    assert listed(experiment, "table1", "--dataset", "xsum") == whole[4:]
+    assert listed(experiment, "table1", "--dataset=xsum", "--model", scores.BART) == whole[4:6]
+    refused = experiment("table1", "--model", "facebook/bart-base", fails=True)
+    assert "Set --model to facebook/bart-large or" in refused.message

@@ -87,7 +87,7 @@ def test_it_resumes_exports_and_serves(command, stopped, flags):
 
 
 def test_the_headlines_bring_a_model_and_lengths_and_another_model_keeps_its_rate(hf_folders):
-    typed = read_flags(["--dataset", "Headlines"], rteafor.FLAGS)[1]
+    typed = read_flags(["--dataset", "Headlines"], rteafor.Recipe, rteafor.METHODS)[1]
     options, recipe, search, _ = rteafor.read_settings(typed)
     assert (options.model, recipe.max_source_len, search.max_len) == ("tiny", 48, 32)
     other = rteafor.read_settings(typed | {"model": str(hf_folders["bart"])})[1]

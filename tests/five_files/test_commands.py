@@ -266,3 +266,21 @@ def test_dropout_sets_the_main_rate_alone(command, pairs_folder):
         for more in ([], ["--dropout", 0.1], ["--dropout", 0.2])
     )
     assert plain == same != higher
+
+
+def test_the_views_that_are_printed_are_those_of_the_method_that_runs(
+    command, train_flags, monkeypatch
+):
+    def all_but_the_first_word(tokens, mask_id, *_):
+        return torch.cat([tokens[:, :3], torch.full_like(tokens[:, 3:], mask_id)], dim=1)
+
+    monkeypatch.setattr(rteafor, "mask_tokens", all_but_the_first_word)
+    err = command(*train_flags, "--steps=1").err
+    assert re.search(r"true: +(\S+) .*\n +masked: +\1( <mask>)+\n", err)
+    assert "true:" not in command(*train_flags, "--steps=1", "--method=teacher-forcing").err
+
+
+def test_only_a_training_run_is_told_to_train_for_longer(command, train_flags, pairs_folder):
+    assert "Train for longer" in command(*train_flags, "--max-len=3", "--out=run").err
+    err = command("summarize", "--model=run", pairs_folder / "test.jsonl").err
+    assert "came out empty" in err and "Train" not in err and "--lr" not in err

@@ -3,10 +3,12 @@
 import json
 import shutil
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 import tiny
 import torch
+from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
@@ -126,3 +128,21 @@ def test_a_folder_is_never_overwritten(command, source):
     before = tiny.contents(source)
     assert "not empty" in command(source, source, main=convert_weights.main, fails=True).message
     assert tiny.contents(source) == before
+
+
+def test_the_export_of_a_run_has_a_card_with_no_text_and_no_path(
+    command, train_flags, pairs_folder, hf_folders
+):
+    command(*train_flags, "--min-len=9", "--alpha=0.5", "--out", "run")
+    command("run", "exported", "--to-hf", main=convert_weights.main)
+    card = ModelCard.load("exported/README.md")
+    rouge1 = json.loads(Path("run/metrics.json").read_bytes())["rouge1"]
+    for fact in hf_folders["bart"].name, pairs_folder.name, "--alpha 0.5", f"{rouge1:.2f}":
+        assert fact in card.text
+    assert card.data.pipeline_tag == "summarization" and "/" not in card.content
+    assert not any(summary in card.content for _, summary in tiny.pairs(18))
+
+    further = rteafor.load("run")
+    rteafor.finetune(further, tiny.pairs(2), steps=1)
+    rteafor.export(further, "further")  # the run's scores are no longer this model's
+    assert not Path("further/README.md").exists()

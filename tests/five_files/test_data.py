@@ -1,8 +1,8 @@
 """Tokenizers and batches."""
 
-import random
 from collections import Counter, namedtuple
 from copy import deepcopy
+from itertools import permutations
 from math import ceil
 
 import numpy as np
@@ -186,13 +186,11 @@ def test_trigram_blocking_lets_pegasus_end_any_number_of_lines(real_data, ending
 
 @pytest.mark.long
 def test_a_pegasus_that_has_learned_cnndms_highlights_can_write_them():
-    names = [f"{a}{b}" for a in "bcdfg" for b in "aeiouy"]
-    rng = random.Random(0)
-    rows = [rng.sample(names, 3) for _ in range(40)]
+    rows = list(permutations(["Rain", "Snow", "Wind", "Fog", "Hail"], 3))[:40]
     pairs = [(" ".join(row), "{} fell .\n{} rose .\n{} left .".format(*row)) for row in rows]
     tidy = [(document, summary.replace(" .", ".")) for document, summary in pairs]
     summarizer = rteafor.untrained(tidy, width=64)  # like the real vocabulary, it has no " ."
-    settings = {"steps": 500, "dropout": 0, "weight_decay": 0, "label_smoothing": 0}
+    settings = {"steps": 300, "dropout": 0, "weight_decay": 0, "label_smoothing": 0}
     rteafor.finetune(summarizer, pairs, preset="cnndm", method="teacher-forcing", **settings)
     written = summarizer.summarize([document for document, _ in pairs])
     assert summarizer.search.no_repeat_ngram == 3

@@ -321,13 +321,13 @@ def test_a_learners_own_bug_shows_its_traceback(command, train_flags, monkeypatc
         command(*train_flags)
 
 
-@pytest.mark.parametrize(("chosen", "expected"), [({}, 0.2), ({"beta": 0.9}, 0.9)])
+@pytest.mark.parametrize(("chosen", "expected"), [({}, 0.2), ({"beta": 0.9, "span": 4}, 0.9)])
 def test_what_was_chosen_beats_a_methods_own_default(summarizer, chosen, expected):
     def mine(model, batch, *, beta=0.2, span=3):
         return {"loss": model.head.weight.sum(), "beta": beta, "span": span}
 
     [line] = rteafor.finetune(summarizer, PAIRS, method=mine, steps=1, **chosen)
-    assert (line["beta"], line["span"]) == pytest.approx((expected, 3))
+    assert (line["beta"], line["span"]) == pytest.approx((expected, chosen.get("span", 3)))
 
 
 def test_after_ctrl_c_a_second_call_is_as_a_first(summarizer):

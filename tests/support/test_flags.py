@@ -1,12 +1,15 @@
 """A setting is declared once, and its flag's type, limits and help follow from that."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import tiny
 
 import rteafor
+from experiments.cli import main as experiments
 from rteafor.support.messages import flag
 from rteafor.support.summarizer import SEARCH
 
@@ -20,7 +23,8 @@ import json, sys, rteafor
 from rteafor.support.flags import read_flags
 for words in json.loads(sys.argv[1]):
     try:
-        typed = read_flags(["train", *["--dataset", "demo", *words.split()]], rteafor.FLAGS)[1]
+        words = ["--dataset", "demo", *words.split()]
+        _, typed = read_flags(words, rteafor.Recipe, rteafor.METHODS)
         print(json.dumps({name: typed[name] for name in typed if name != "dataset"}))
     except SystemExit:
         pass
@@ -99,3 +103,36 @@ def test_no_flag_is_ignored(command, train_flags):
     usual = outcome()
     assert usual == outcome()
     assert [name for name, value in CHANGES.items() if outcome(flag(name), value) == usual] == []
+
+
+OWN = """
+from rteafor import teacher_forcing
+def spans(model, batch, *, span=3, share: float = 1, hard=False, floor: float | None = None):
+    seen = {"span": span, "share": share, "hard": hard, "floor": floor or 0}
+    return {"loss": teacher_forcing(model, batch, label_smoothing=0).loss, **seen}
+"""
+
+
+def test_an_argument_of_ones_own_method_is_a_flag_and_names_the_run(command, train_flags):
+    Path("own_spans.py").write_text(OWN)
+    flags = *train_flags, "--steps=1", "--method", "own_spans.py:spans"
+    typed = "--span=5 --share=0.5 --hard --floor=0.25"
+    for words, expected in {"": [3, 1, 0, 0], typed: [5, 0.5, 1, 0.25]}.items():
+        done = command(*flags, *words.split())
+        [line] = tiny.read_jsonl(tiny.folder_of(done) / "log.jsonl")
+        assert [line[x] for x in ("span", "share", "hard", "floor")] == pytest.approx(expected)
+    assert "--span=5" in done.err
+    assert "--span is not understood" in command(*train_flags, "--span", 5, fails=True).message
+
+    listed = command(
+        "compare",
+        *flags,
+        "teacher-forcing",
+        "--span",
+        2,
+        4,
+        "--seeds=1",
+        "--list",
+        main=experiments,
+    ).out
+    assert [re.findall(r"--span (\d)", line) for line in listed.splitlines()] == [["2"], ["4"], []]

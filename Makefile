@@ -47,6 +47,7 @@ lint: .venv/test.installed
 bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed training $(FLAGS)
 	$(BIN)/python -m bench.speed search $(FLAGS)
+	$(BIN)/python -m bench.calls
 
 # Trains the studies again, on two cores at once, which takes a day. Type it again to resume.
 study: .venv/test.installed $(if $(filter fair webnlg,$(STUDIES)),runs/webnlg-unseen/test.jsonl)

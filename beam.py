@@ -252,6 +252,7 @@ class KVCache:
             encoded = self.model.encode(source[rows, :S], self.source_mask[rows, :S])
             for layer, kv in enumerate(encoded):
                 self.source[rows, layer, :, :, :S] = torch.stack([kv.keys, kv.values], dim=1)
+            del encoded, kv  # or they would stay in memory while the next group is encoded
 
     def next_logits(self, tokens: Tensor) -> Tensor:
         """What `model.decode` gives for the last position, from each beam's newest token (B, K).

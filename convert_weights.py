@@ -14,6 +14,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
 
 import json
+import os
 import pickle
 import re
 import textwrap
@@ -275,8 +276,11 @@ AGAIN = "Copy or download it again"
 EXPORT_FORMAT = "rteafor_format_version"  # in the config of an export
 
 
-def load(name: str | Path) -> Summarizer:
-    """The model that a Hub name, an HF folder, a saved folder or a run's folder holds."""
+def load(name: str | Path, mapped: bool = False) -> Summarizer:
+    """The model that a Hub name, an HF folder, a saved folder or a run's folder holds.
+
+    `mapped` is quicker, since it leaves the weights in their file, which must then stay as it is.
+    """
     folder = locate(name)
     config = load_config(folder)
     with torch.device("meta"):  # shapes without memory, since every weight is about to be replaced
@@ -286,7 +290,7 @@ def load(name: str | Path) -> Summarizer:
     with reading(f"A file of the model {name}", AGAIN):
         for file in weight_files(folder) + [folder / name for name in FILES]:
             check_fetched(file)
-        fresh = load_weights(folder, model)
+        fresh = load_weights(folder, model, mapped)
         tokenizer = load_tokenizer(folder, config.family)
         search, unsupported = load_search(folder, config)
         learned = load_learned(folder)
@@ -308,9 +312,9 @@ def config_of(name: str | Path) -> Config:
     return load_config(locate(name, weights=False))
 
 
-def load_weights(folder: Path, model: Transformer) -> list[str]:
+def load_weights(folder: Path, model: Transformer, mapped: bool) -> list[str]:
     """Returns the names of the added tensors that the checkpoint lacks."""
-    weights = read_tensors(folder)
+    weights = read_tensors(folder, mapped)
     if not is_our_format(folder):
         weights = weights_from_hf(weights, model)
     check_weights(weights, model)
@@ -422,12 +426,13 @@ def weight_files(folder: Path) -> list[Path]:
     )
 
 
-def read_tensors(folder: Path) -> dict[str, Tensor]:
+def read_tensors(folder: Path, mapped: bool = False) -> dict[str, Tensor]:
     """Every tensor in a folder: safetensors or pickles, in one file or in shards."""
     tensors: dict[str, Tensor] = {}
     for file in weight_files(folder):
-        if file.suffix == ".safetensors":  # not mapped, because Windows could not then replace it
-            tensors |= load_file(file, backend="pread")
+        if file.suffix == ".safetensors":
+            can_map = mapped and os.name != "nt"  # on Windows, nobody could then replace the file
+            tensors |= load_file(file, backend="mmap" if can_map else "pread")
             continue
         try:
             saved = torch.load(file, map_location="cpu", weights_only=True)  # it may not run code
@@ -528,7 +533,7 @@ def main(argv: list[str] | None = None) -> None:
     folder = Path(flags["dest"]).expanduser()
     if contents(folder):
         raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
-    summarizer = load(flags["source"])
+    summarizer = load(flags["source"], mapped=True)
     if flags["to_hf"]:
         export(summarizer, folder)
     else:

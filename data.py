@@ -103,13 +103,17 @@ class Tokenizer(Protocol):
     eos_id: int
     newline: str  # how a summary's line break is spelled
 
-    def first_ids(self, text: str, count: int) -> list[int]: ...
+    def first_ids(self, texts: Sequence[str], count: int) -> list[list[int]]: ...
+
+
+def encode_all(tokenizer: Tokenizer, texts: Sequence[str], max_len: int) -> list[list[int]]:
+    """At most max_len ids each, with their control tokens: a text that is cut still ends in EOS."""
+    room = max_len - len(tokenizer.bos) - 1
+    return [[*tokenizer.bos, *ids, tokenizer.eos_id] for ids in tokenizer.first_ids(texts, room)]
 
 
 def encode(tokenizer: Tokenizer, text: str, max_len: int) -> list[int]:
-    """At most max_len ids, between their control tokens: a text that is cut still ends in EOS."""
-    room = max_len - len(tokenizer.bos) - 1
-    return [*tokenizer.bos, *tokenizer.first_ids(text, room), tokenizer.eos_id]
+    return encode_all(tokenizer, [text], max_len)[0]
 
 
 def spell(tokenizer: Tokenizer, summary: str) -> str:
@@ -203,11 +207,15 @@ class Batcher:
     rank: int = 0  # where several processes share each update, which of them this is
     world_size: int = 1  # and how many there are
 
+    def examples(self, pairs: Sequence[Pair]) -> list[Example]:
+        documents = [document for document, _ in pairs]
+        summaries = [spell(self.tokenizer, summary) for _, summary in pairs]
+        sources = encode_all(self.tokenizer, documents, self.max_source_len)
+        targets = encode_all(self.tokenizer, summaries, self.max_target_len)
+        return list(map(Example, sources, targets))
+
     def example(self, document: str, summary: str) -> Example:
-        summary = spell(self.tokenizer, summary)
-        source = encode(self.tokenizer, document, self.max_source_len)
-        target = encode(self.tokenizer, summary, self.max_target_len)
-        return Example(source, target)
+        return self.examples([(document, summary)])[0]
 
     def collate(self, examples: list[Example], weight_per_token: float = 1) -> Batch:
         """Pad the examples to one length, and make each summary a prefix and its labels."""
@@ -259,7 +267,7 @@ class Batcher:
             epoch, index = divmod(step - 1, updates_per_epoch)
             if index == 0 or not epoch_plan:  # a resumed run may begin within an epoch
                 epoch_plan = shuffle(lengths, size, seed, epoch)
-            examples = [self.example(*pairs[row]) for row in epoch_plan[index]]
+            examples = self.examples([pairs[row] for row in epoch_plan[index]])
             yield Update(step, update_seed(seed, step, self.rank), self.micro_batches(examples))
 
 

@@ -54,7 +54,7 @@ from rteafor.beam import Search
 from rteafor.convert_weights import config_of, export, load  # `export` is for scripts
 from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
 from rteafor.model import Config, Transformer
-from rteafor.support import devices, files, flags, leakage, settings, sizing, text_checks
+from rteafor.support import cpu, devices, files, flags, leakage, settings, sizing, text_checks
 from rteafor.support.checkpoints import BestInMemory, Checkpoints
 from rteafor.support.messages import UserError, as_command, named
 from rteafor.support.results import EvaluationRun, Result
@@ -396,6 +396,7 @@ class Trainer:
         """One update: the micro-batches' gradients add up, and then the weights move."""
         model, optimizer, scaler = self.model, self.optimizer, self.scaler
         torch.manual_seed(update.seed)  # a resumed run draws the same masks and the same dropout
+        devices.drop_search_copies()  # training needs their memory
         model.train()
         optimizer.zero_grad()
 
@@ -526,7 +527,7 @@ def load_to_search(typed: flags.Flags) -> tuple[flags.Options, Summarizer, devic
     options, preset = flags.choose_options(typed, PRESETS)
     if options.scratch:
         raise UserError(f"{options.model} knows nothing yet. Train it, and name its run's folder.")
-    summarizer = load(options.model)
+    summarizer = load(options.model, mapped=True)
     summarizer.search = flags.choose_own_search(summarizer, preset, typed)
     machine = sizing.choose_machine(summarizer.model.config, summarizer.search, typed)
     return options, summarizer, machine
@@ -622,7 +623,7 @@ def search_and_score(result: Result) -> None:
 
 @as_command()  # it turns a UserError into a message and an exit code
 def main(argv: list[str] | None = None) -> None:
-    devices.keep_freed_memory()
+    cpu.keep_freed_memory()
     command, typed = flags.read_flags(argv, Recipe, METHODS)
     if command != "train":
         return other_command(command, typed)

@@ -14,7 +14,7 @@ from statistics import median
 
 import torch
 
-from rteafor.support.devices import keep_freed_memory
+from rteafor.support.cpu import keep_freed_memory
 from rteafor.support.messages import note
 
 from .contestants import Ids, Job

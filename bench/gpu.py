@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import rteafor
 from rteafor.beam import Search
-from rteafor.data import cost
+from rteafor.data import cost, encode_all
 from rteafor.model import Config
 from rteafor.support import sizing
 from rteafor.support.devices import Machine
@@ -72,12 +72,17 @@ def measure_training(
     T = recipe.max_target_len // 2
     pairs = [(text(S), text(T)) for _ in range(recipe.batch_size)]
     data = TrainingData(pairs, [], set())
-    updates = rteafor.Trainer(summarizer, data, recipe, search, machine).fit()
-    next(updates)  # the first makes Adam's moments
+    trainer = rteafor.Trainer(summarizer, data, recipe, search, machine)
+    # The stand-in tokenizer holds the GIL, as a real one does not. So it works before the timing.
+    steps = range(1, recipe.steps + 1)
+    first, second, *updates = trainer.batcher.updates(pairs, recipe.batch_size, recipe.seed, steps)
+    trainer.train_step(first)  # this makes Adam's moments
     with Operators() as operators:
-        next(updates)
+        trainer.train_step(second)
     times = [time.perf_counter()]
-    times += [time.perf_counter() for _ in updates]
+    for update in updates:
+        trainer.train_step(update)
+        times.append(time.perf_counter())
     seconds = median(end - start for start, end in pairwise(times))
 
     tokens = min(machine.max_tokens, recipe.batch_size * cost(S, T + 2))
@@ -93,8 +98,9 @@ def measure_search(summarizer: rteafor.Summarizer, machine: Machine) -> tuple[fl
     peak(machine.device, 0)  # this forgets training's peak
 
     documents = [text(search.max_source_len) for _ in range(machine.decode_batch)]
+    sources = dict(enumerate(encode_all(summarizer.tokenizer, documents, search.max_source_len)))
     start = time.perf_counter()
-    summarizer.search_texts(documents, search, machine)
+    list(summarizer.search_batches(sources, search, machine))
     seconds = (time.perf_counter() - start) / len(documents)
     estimate = sizing.search_bytes(config, machine.search_precision, search, len(documents))
     return seconds, peak(machine.device, estimate)

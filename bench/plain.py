@@ -15,7 +15,7 @@ import rteafor
 from docs import plain
 from rteafor import beam, data
 from rteafor.model import Transformer
-from rteafor.support.devices import keep_freed_memory
+from rteafor.support.cpu import keep_freed_memory
 from rteafor.support.messages import as_command
 
 from .workload import test_pairs

@@ -56,9 +56,9 @@ class HashedWords(Tokenizer):
         self.eos_id = config.eos_id
         self.size = config.vocab_size
 
-    def encode(self, text: str) -> list[int]:
-        words = re.findall(r"\w{1,10}|\S", text)
-        return [4 + zlib.crc32(word.encode()) % (self.size - 4) for word in words]
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        split = [re.findall(r"\w{1,10}|\S", text) for text in texts]
+        return [[4 + zlib.crc32(x.encode()) % (self.size - 4) for x in words] for words in split]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(map(str, ids))

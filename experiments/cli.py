@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rteafor import FLAGS, METHODS, PRESETS, Recipe, read_settings
 from rteafor.extras.origins import starting_model
-from rteafor.support.devices import WORLD_SIZE, keep_freed_memory
+from rteafor.support.cpu import keep_freed_memory
+from rteafor.support.devices import WORLD_SIZE
 from rteafor.support.files import staged
 from rteafor.support.flags import (
     NAMES,

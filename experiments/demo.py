@@ -17,7 +17,7 @@ from rteafor.extras import demo
 from rteafor.extras.demo import Story
 from rteafor.extras.explain.page import check_page
 from rteafor.extras.small_runs import DEMO_LR, OWN_PRESETS
-from rteafor.support.devices import keep_freed_memory
+from rteafor.support.cpu import keep_freed_memory
 from rteafor.support.flags import Flags, Parser, method_named
 from rteafor.support.messages import aligned, as_command, side_by_side, suppress_notices
 from rteafor.support.settings import choose, pick

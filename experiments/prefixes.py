@@ -17,7 +17,7 @@ from rteafor import Summarizer
 from rteafor.beam import KVCache
 from rteafor.data import Batch, Batcher, Pair, spell
 from rteafor.support.devices import Machine, for_search
-from rteafor.support.text_checks import is_cut
+from rteafor.support.text_checks import are_cut
 
 # Where a wrong word comes from, and the share of the prefix that is wrong. None is ever <mask>.
 CONDITIONS = [("random", 0.0), ("random", 0.1), ("random", 0.3), ("guessed", 0.1), ("guessed", 0.3)]
@@ -64,7 +64,8 @@ class Probe:
         for example, (_, summary) in zip(self.examples, pairs, strict=True):
             text = spell(self.tokenizer, summary)
             end = len(example.target)
-            self.ends.append(end - 1 if is_cut(self.tokenizer, text, max_len) else end)
+            [is_cut] = are_cut(self.tokenizer, [text], max_len)
+            self.ends.append(end - 1 if is_cut else end)
 
     @torch.inference_mode()
     def by_example(self, measure: Callable[[Batch, list[int]], Tensor]) -> list[np.ndarray]:

@@ -63,7 +63,7 @@ def explain(typed: Flags) -> None:
     if len(documents) > 1:
         notice(f"{typed['file']} has {len(documents)} documents, and this explains the first.")
     options = omit(READING, pick(NAMES["explain"], typed))
-    summarizers = {one_line(name): load(name) for name in typed["model"]}
+    summarizers = {one_line(name): load(name, mapped=True) for name in typed["model"]}
     about = {one_line(name): about_model(name) for name in typed["model"]}
     view = library.explain(summarizers, documents[0], typed["summary"], about=about, **options)
     view.save(output)

@@ -15,7 +15,7 @@ from rteafor.extras.tables.columns import Columns
 from rteafor.extras.tables.rows import LINE_PAIRS, to_rows
 from rteafor.support.files import HUB_NAME
 from rteafor.support.flags import Options
-from rteafor.support.leakage import stock_phrases, story_hashes
+from rteafor.support.leakage import Stories, end_to_end
 from rteafor.support.messages import UserError, notice, one_line
 
 SPLIT_WORDS = {
@@ -122,13 +122,11 @@ def group_keys(rows: list[Row], hashes: list[list[str]]) -> list[int]:
     return [keys[group] for group in group_of_row]
 
 
-def story_keys(rows: list[Row]) -> list[int]:
-    stock = stock_phrases(rows)
-    hashes = [story_hashes(row.document, row.references) for row in rows]
-    return group_keys(rows, [[one for one in row if one not in stock] for row in hashes])
+def story_keys(rows: list[Row], stories: Stories) -> list[int]:
+    return group_keys(rows, [stories.hashes(row.document, row.references) for row in rows])
 
 
-def with_held_out(given: Splits, keys: Keys = story_keys) -> Splits:
+def with_held_out(given: Splits, keys: Keys) -> Splits:
     """All three splits. Those that are missing get the training rows with the lowest keys."""
     missing = [split for split in SPLITS if split not in given]
     if not missing:
@@ -170,7 +168,9 @@ def read_splits(options: Options, wanted: Sequence[str]) -> Splits:
 def load_splits(name: str, columns: Columns, wanted: Sequence[str] = SPLITS) -> Splits:
     """The wanted splits, as training would cut them."""
     given = given_splits(name, columns, wanted)
-    splits = with_held_out(given) if "train" in given else given
+    splits = given
+    if "train" in given:
+        splits = with_held_out(given, partial(story_keys, stories=Stories(end_to_end(given))))
     return {split: splits[split] for split in wanted}
 
 

@@ -1,8 +1,6 @@
 """Running a model on a device: mixed precision, a copy for the search, and several processes."""
 
-import ctypes
 import os
-import platform
 import signal
 import threading
 import time
@@ -12,15 +10,17 @@ from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rteafor.model import Config, Transformer
+from rteafor.model import Transformer
+from rteafor.support import cpu
 from rteafor.support.settings import Value, setting
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -94,63 +94,71 @@ class Totals(dict[str, Tensor]):
         return dict(zip(self, numbers, strict=True))
 
 
+# ---- A model's copy for the search. --------------------------------------------------------------
+
+
+class SearchWeights(NamedTuple):
+    """Making these takes longer than a short search does, so each model's last are kept."""
+
+    made_for: tuple[str, ...]  # the model's own device, and the search's device and precision
+    checksums: Tensor  # of the weights that they were made from
+    weights: list[nn.Parameter]
+    packed: dict[str, cpu.PackedMatrix]  # on a CPU, the matrix of each linear layer, by its name
+
+
+KEPT: WeakKeyDictionary[Transformer, SearchWeights] = WeakKeyDictionary()
+
+
 def for_search(model: Transformer, machine: Machine) -> Transformer:
     """A copy without dropout, in the search's precision. The original can still be trained."""
+    kept = search_weights(model, machine)
+    in_their_place = dict(zip(map(id, model.parameters()), kept.weights, strict=True))
+    copy = deepcopy(model, memo=in_their_place).eval().to(machine.device)
+    for name, packed in kept.packed.items():
+        layer = copy.get_submodule(name)
+        layer.forward = partial(packed.linear, bias=cast(Tensor, layer.bias))
+    return copy
+
+
+@torch.no_grad()
+def search_weights(model: Transformer, machine: Machine) -> SearchWeights:
+    made_for = str(model.head.weight.device), machine.device, machine.search_precision
+    sums = checksums(model)
+    if model in KEPT and KEPT[model].made_for == made_for and KEPT[model].checksums.equal(sums):
+        return KEPT[model]
+    KEPT.pop(model, None)  # to free their memory first
+
     dtype = DTYPES[machine.search_precision]
-    cast = {}
-    for weight in model.parameters():
-        moved = weight.detach().to(machine.device, dtype)
-        cast[id(weight)] = nn.Parameter(moved, requires_grad=False)
-    model = deepcopy(model, memo=cast).eval()  # deepcopy takes these in place of the weights
-
-    if machine.device == "cpu" and can_pack(machine.search_precision, model.config):
-        for name, module in list(model.named_modules()):
-            if type(module) is nn.Linear:
-                model.set_submodule(name, PackedLinear(module))
-    return model
+    weights = {id(x): x.detach().to(machine.device, dtype) for x in model.parameters()}
+    packed = {}
+    if machine.device == "cpu" and cpu.can_pack(machine.search_precision, model.config):
+        for name, layer in model.named_modules():
+            if type(layer) is nn.Linear:
+                packed[name] = cpu.PackedMatrix(weights[id(layer.weight)])
+    parameters = [nn.Parameter(x, requires_grad=False) for x in weights.values()]
+    KEPT[model] = SearchWeights(made_for, sums, parameters, packed)
+    return KEPT[model]
 
 
-class PackedLinear(nn.Module):
-    """A linear layer whose matrix is laid out once in the order that the CPU multiplies in.
+def checksums(model: Transformer) -> Tensor:
+    """They change with any weight. torch's own count of changes misses those made through .data.
 
-    Otherwise that is done for every product, and takes longer than a product with a few beams.
+    Each row of a matrix is summed with unequal factors, so that moving its entries counts too.
     """
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight = linear.weight  # the head's is read as the embedding too
-        self.bias = linear.bias
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+    sums = []
+    for x in model.parameters():
+        if x.ndim == 2:
+            sums.append(x.mv(torch.linspace(1, 2, x.size(1), device=x.device, dtype=x.dtype)))
+        else:
+            sums.append(x.flatten())
+    return torch.cat(sums)
 
 
-def can_pack(precision: str, config: Config) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    if precision == "bf16":
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return precision == "fp32" and config.width >= 512  # in a small model, the call costs more
+def drop_search_copies() -> None:
+    KEPT.clear()
 
 
-# ---- Memory that is new to a process is slow at first use, and each batch has another shape. -----
-
-GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 released_at = 0.0
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back at once. This is for good, so only commands do."""
-    if GLIBC:
-        GLIBC.mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
-        GLIBC.mallopt(-1, -1)  # M_TRIM_THRESHOLD: the heap never shrinks by itself
-
-
-def holds_too_much() -> bool:
-    """Over 6 GB, or over a third of the machine's memory."""
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages > min(6e9 / os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_PHYS_PAGES") / 3)
 
 
 def release_memory(device: str) -> None:
@@ -158,8 +166,7 @@ def release_memory(device: str) -> None:
     global released_at
     if time.monotonic() - released_at < 5:
         return
-    if GLIBC and holds_too_much():
-        GLIBC.malloc_trim(0)
+    cpu.release_memory()
     if device == "mps":  # its buffers, and the graph that it keeps for each shape
         torch.mps.empty_cache()
         if hasattr(torch.mps, "clear_graph_cache"):

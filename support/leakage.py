@@ -10,6 +10,8 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import regex
@@ -69,38 +71,52 @@ def story_hashes(document: str, summaries: Sequence[str]) -> list[str]:
     """Rows that share one of these tell the same story, unless it is a stock phrase."""
     hashes = [document_hash(document)] if document.strip() else []
     for summary in summaries:
-        if len(WORD.findall(summary)) >= LONG_SUMMARY:
+        if len(list(islice(WORD.finditer(summary), LONG_SUMMARY))) == LONG_SUMMARY:
             hashes.append(summary_hash(summary))
     return hashes
+
+
+class Stories:
+    """The hashes that tell the stories among some rows apart. Each row is hashed only once."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.stock = stock_phrases(rows)
+        self.known: dict[tuple[str, ...], list[str]] = {}
+
+    def hashes(self, document: str, summaries: Sequence[str]) -> list[str]:
+        texts = document, *summaries
+        if texts not in self.known:
+            hashes = story_hashes(document, summaries)
+            self.known[texts] = [one for one in hashes if one not in self.stock]
+        return self.known[texts]
 
 
 def unlearned(rows: list[Row], learned: set[str]) -> list[Row]:
     """Those whose story is new to a model that carries these hashes."""
     if not learned:
         return rows
-    stories = learned - stock_phrases(rows)
+    stories = Stories(rows)
     new = []
     for row in rows:
-        hashes = story_hashes(row.document, row.references)
+        hashes = stories.hashes(row.document, row.references)
         if HAS_OLD_HASHES in learned:
             from rteafor.extras.old_formats import old_hashes
 
-            hashes += old_hashes(row.document)
-        if stories.isdisjoint(hashes):
+            hashes = hashes + old_hashes(row.document)
+        if learned.isdisjoint(hashes):
             new.append(row)
     return new
 
 
 def without_held_out(
-    train: list[Row], held_out: list[Row], stock: set[str]
+    train: list[Row], held_out: list[Row], stories: Stories
 ) -> tuple[list[Row], set[str]]:
     """The training rows that tell no held-out story, and their hashes."""
-    forbidden = {one for row in held_out for one in story_hashes(row.document, row.references)}
-    forbidden -= stock
+    forbidden = {one for row in held_out for one in stories.hashes(row.document, row.references)}
     kept = []
     kept_hashes: set[str] = set()
     for row in train:
-        hashes = story_hashes(row.document, [row.summary])
+        hashes = stories.hashes(row.document, [row.summary])
         if forbidden.isdisjoint(hashes):
             kept.append(row)
             kept_hashes.update(hashes)
@@ -114,14 +130,14 @@ def without_held_out(
             f"{count} of {len(train)} training rows share a document or a summary with a held-out "
             "row, so they leave training."
         )
-    return kept, kept_hashes - stock
+    return kept, kept_hashes
 
 
 def training_data(pairs: Iterable[object], validation: Iterable[object] | None) -> TrainingData:
     """From what a script gives to `finetune`."""
     held_out = [] if validation is None else as_rows(validation, "validation")
     train = as_rows(pairs)
-    train, hashes = without_held_out(train, held_out, stock_phrases(train + held_out))
+    train, hashes = without_held_out(train, held_out, Stories(train + held_out))
     return TrainingData([row.pair for row in train], [row.pair for row in held_out], hashes)
 
 
@@ -161,13 +177,13 @@ def scored_rows(rows: list[Row], learned: set[str], split: str) -> list[Row]:
 
 def choose_rows(splits: Splits, train_limit: int | None) -> tuple[Splits, set[str]]:
     """The rows to train, validate and test on, and the hashes of the first."""
-    stock = stock_phrases(end_to_end(splits))
+    stories = Stories(end_to_end(splits))
     if len(splits) < len(SPLITS):
-        from rteafor.extras.corpus import with_held_out
+        from rteafor.extras.corpus import story_keys, with_held_out
 
-        splits = with_held_out(splits)
+        splits = with_held_out(splits, partial(story_keys, stories=stories))
     train = with_both_sides(splits["train"][:train_limit], "train")
-    train, hashes = without_held_out(train, splits["validation"] + splits["test"], stock)
+    train, hashes = without_held_out(train, splits["validation"] + splits["test"], stories)
     return splits | {"train": train}, hashes
 
 

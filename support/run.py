@@ -49,14 +49,13 @@ from rteafor.support.files import (
 from rteafor.support.flags import MACHINE_FLAGS, OPTION_FLAGS, Options, Variant, announce
 from rteafor.support.leakage import (
     HAS_OLD_HASHES,
+    Stories,
     TrainingData,
     choose_rows,
     end_to_end,
     places_of,
     recorded_rows,
     scored_rows,
-    stock_phrases,
-    story_hashes,
     unpacked,
 )
 from rteafor.support.messages import UserError, flag, note, notice, reading
@@ -214,8 +213,9 @@ class TrainingRun(Run):
     @cached_property
     def hashes(self) -> set[str]:
         """Of the training rows. `choose_rows` has made those of a new run on its way."""
-        hashes = (story_hashes(row.document, [row.summary]) for row in self.rows["train"])
-        return set(chain.from_iterable(hashes)) - stock_phrases(end_to_end(self.splits))
+        stories = Stories(end_to_end(self.splits))
+        hashes = (stories.hashes(row.document, [row.summary]) for row in self.rows["train"])
+        return set(chain.from_iterable(hashes))
 
     def data(self) -> TrainingData:
         validation = with_both_sides(self.rows["validation"], "validation")

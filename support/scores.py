@@ -98,15 +98,38 @@ def rouge_by_row(
     """For each row, its scores (references, kinds)."""
     from rouge_score.rouge_scorer import RougeScorer
 
-    scorer = RougeScorer(kinds, tokenizer=Words())
+    words = Words()
+    scorer = RougeScorer([kind for kind in kinds if kind != "rougeL"], tokenizer=words)
+
+    def f_measures(reference: str, summary: str) -> list[float]:
+        found = {kind: score.fmeasure for kind, score in scorer.score(reference, summary).items()}
+        if "rougeL" in kinds:
+            found["rougeL"] = rouge_l(words.tokenize(reference), words.tokenize(summary))
+        return [found[kind] for kind in kinds]
+
     rows = []
     with progress_bar("scoring", len(summaries), progress, delay=3, unit="row") as bar:
         for summary, texts in zip(summaries, references, strict=True):
-            scored = [scorer.score(by_sentence(text), by_sentence(summary)) for text in texts]
-            f_measures = [[scores[kind].fmeasure for kind in kinds] for scores in scored]
-            rows.append(100 * np.array(f_measures))
+            scores = [f_measures(by_sentence(text), by_sentence(summary)) for text in texts]
+            rows.append(100 * np.array(scores))
             bar.update()
     return rows
+
+
+def rouge_l(reference: list[str], summary: list[str]) -> float:
+    """What rouge_score gives, but quicker: a row of its table is the bits of one integer here."""
+    from rouge_score.scoring import fmeasure
+
+    places: dict[str, int] = {}  # for each word, a bit for each place where the reference has it
+    for place, word in enumerate(reference):
+        places[word] = places.get(word, 0) | 1 << place
+    all_ones = (1 << len(reference)) - 1
+    row = all_ones  # it has a 0 wherever the longest common subsequence grows by a word
+    for word in summary:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & all_ones
+    shared = len(reference) - row.bit_count()
+    return fmeasure(shared / len(summary), shared / len(reference)) if shared else 0.0
 
 
 def check_lengths(rows: Sequence[Sequence[str]], numbers: Sequence[int] = ()) -> None:

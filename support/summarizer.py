@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
 from rteafor.beam import Hypothesis, Search, beam_search
-from rteafor.data import Batcher, encode, pad, spell
+from rteafor.data import Batcher, encode_all, pad, spell
 from rteafor.model import Config, Transformer, sinusoids
 from rteafor.support import text_checks
 from rteafor.support.devices import KERNELS, Machine, for_search, release_memory
@@ -113,7 +113,7 @@ class Summarizer:
     def prefix_ids(self, text: str, search: Search) -> list[int]:
         """Behind the token that the model's summaries always begin with, if there is one."""
         text = spell(self.tokenizer, text.strip())
-        ids = self.tokenizer.first_ids(text, search.max_len)
+        ids = self.tokenizer.first_ids([text], search.max_len)[0]
         if search.forced_bos is not None:
             ids = [search.forced_bos, *ids]
         if len(ids) > search.max_len - 2:
@@ -139,11 +139,9 @@ class Summarizer:
             notice(f"{empty} of {len(texts)} documents are empty, and so are their summaries.")
 
         pools = dict(searched or {})
-        sources = {
-            row: encode(self.tokenizer, document, search.max_source_len)
-            for row, document in documents.items()
-            if row not in pools
-        }
+        rows = [row for row in documents if row not in pools]
+        encoded = encode_all(self.tokenizer, [texts[row] for row in rows], search.max_source_len)
+        sources = dict(zip(rows, encoded, strict=True))
         style = {"initial": len(pools), "delay": 2, "unit": "document"}
         with progress_bar("summarizing", len(documents), progress, **style) as bar:
             for batch in self.search_batches(sources, search, machine, prefixes):

@@ -12,7 +12,7 @@ import regex
 from torch import Tensor
 
 from rteafor.beam import Hypothesis
-from rteafor.data import Pair, Row, encode, spell
+from rteafor.data import Pair, Row, encode_all, spell
 from rteafor.support.messages import UserError, named, notice, one_line
 from rteafor.support.settings import AnyRecipe
 from rteafor.support.tokenizer import MOST_READ, Tokenizer
@@ -154,12 +154,13 @@ def check_documents(tokenizer: Tokenizer, texts: Sequence[str], max_source_len: 
     count_cut(tokenizer, documents, "max_source_len", max_source_len)
 
 
-def is_cut(tokenizer: Tokenizer, text: str, limit: int) -> bool:
-    return len(text) > MOST_READ or len(encode(tokenizer, text, limit + 1)) > limit
+def are_cut(tokenizer: Tokenizer, texts: Sequence[str], limit: int) -> list[bool]:
+    encoded = zip(texts, encode_all(tokenizer, texts, limit + 1), strict=True)
+    return [len(text) > MOST_READ or len(ids) > limit for text, ids in encoded]
 
 
 def count_cut(tokenizer: Tokenizer, sample: Sample, setting: str, limit: int) -> None:
-    if count := sum(is_cut(tokenizer, text, limit) for text in sample.texts):
+    if count := sum(are_cut(tokenizer, sample.texts, limit)):
         notice(f"{count} of {sample.name} are cut at {limit} tokens ({named(setting)}).")
 
 

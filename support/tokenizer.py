@@ -33,6 +33,9 @@ class Tokenizer:
     size: int  # how many rows an embedding needs for any text that it spells
 
     def encode(self, text: str) -> list[int]:
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
         raise NotImplementedError
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -41,16 +44,20 @@ class Tokenizer:
     def files(self) -> dict[str, bytes]:
         raise NotImplementedError
 
-    def first_ids(self, text: str, count: int) -> list[int]:
-        """encode(text)[:count], without reading all of a long text."""
-        text = text[:MOST_READ]
-        characters = 8 * (count + 2)  # a first guess
-        while True:
-            ids = self.encode(text[:characters])
-            # The last word that is read may be halved, so read 64 ids more than are wanted.
-            if len(ids) >= count + 64 or characters >= len(text):
-                return ids[:count]
+    def first_ids(self, texts: Sequence[str], count: int) -> list[list[int]]:
+        """encode(text)[:count] for each, without reading all of a long text."""
+        found: dict[int, list[int]] = {}
+        waiting = {place: text[:MOST_READ] for place, text in enumerate(texts)}
+        characters = 6 * (count + 64)  # a first guess
+        while waiting:
+            encoded = self.encode_all([text[:characters] for text in waiting.values()])
+            for place, ids in zip(list(waiting), encoded, strict=True):
+                # The last word that is read may be halved, so read 64 ids more than are wanted.
+                if len(ids) >= count + 64 or characters >= len(waiting[place]):
+                    found[place] = ids[:count]
+                    del waiting[place]
             characters *= 2
+        return [found[place] for place in range(len(texts))]
 
 
 class BartTokenizer(Tokenizer):
@@ -76,8 +83,8 @@ class BartTokenizer(Tokenizer):
         """A copy is made by __init__, because a copied `bpe` forgets encode_special_tokens."""
         return BartTokenizer, (self.bpe,)
 
-    def encode(self, text: str) -> list[int]:
-        return ids_of(self.bpe, text)
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return ids_of(self.bpe, texts)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.bpe.decode([i for i in ids if i not in self.control])
@@ -109,8 +116,9 @@ class PegasusTokenizer(Tokenizer):
         self.unigram = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, unk_id=2))
         self.unigram.pre_tokenizer = Metaspace()
 
-    def encode(self, text: str) -> list[int]:
-        return [piece + self.offset for piece in ids_of(self.unigram, self.pieces.normalize(text))]
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        spelled = ids_of(self.unigram, [self.pieces.normalize(text) for text in texts])
+        return [[piece + self.offset for piece in pieces] for pieces in spelled]
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [i - self.offset for i in ids if self.unk_id < i < self.size]
@@ -137,8 +145,8 @@ class PegasusJsonTokenizer(Tokenizer):
         """A copy is made by __init__, as BART's is."""
         return PegasusJsonTokenizer, (tokenizers.Tokenizer.from_str(self.saved),)
 
-    def encode(self, text: str) -> list[int]:
-        return ids_of(self.unigram, text.strip())
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return ids_of(self.unigram, [text.strip() for text in texts])
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.unigram.decode([i for i in ids if i > self.unk_id]).replace(self.newline, "\n")
@@ -147,10 +155,10 @@ class PegasusJsonTokenizer(Tokenizer):
         return {"tokenizer.json": self.saved.encode()}
 
 
-def ids_of(tokenizer: tokenizers.Tokenizer, text: str) -> list[int]:
-    """Two threads call this at once, so it must change nothing in the tokenizer."""
-    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)  # it frees the GIL
-    return encoding.ids
+def ids_of(tokenizer: tokenizers.Tokenizer, texts: list[str]) -> list[list[int]]:
+    """It uses every core, and frees the GIL. Two threads may call it, so it must change nothing."""
+    encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    return [encoding.ids for encoding in encodings]
 
 
 def size_of(tokenizer: tokenizers.Tokenizer) -> int:

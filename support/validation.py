@@ -59,13 +59,16 @@ class Validation:
         self.batcher = replace(batcher, rank=0, world_size=1)
         # A token in the search takes under an eighth of the memory of one in training.
         documents = 8 * machine.max_tokens // batcher.max_source_len
-        self.machine = replace(machine, decode_batch=min(128, max(1, documents)))
+        if not machine.device.startswith("cuda"):  # only a GPU gains from more
+            documents = min(128, documents)
+        self.machine = replace(machine, decode_batch=max(1, documents))
         self.sample = ""  # what the model last wrote for the first pair
 
     @cached_property
     def examples(self) -> dict[Pair, Example]:
         """Each pair is tokenized once, for all the validations of a run."""
-        return {pair: self.batcher.example(*pair) for pair in {*self.pairs, *self.written}}
+        pairs = list({*self.pairs, *self.written})
+        return dict(zip(pairs, self.batcher.examples(pairs), strict=True))
 
     def is_due(self, step: int) -> bool:
         return bool(self.pairs) and (step % self.interval == 0 or step == self.last_step)

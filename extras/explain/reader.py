@@ -41,7 +41,7 @@ class Reader:
         self.search = summarizer.chosen_search(chosen, chosen.get("plain_search", False))
         limit = self.search.max_source_len
         text_checks.check_documents(tokenizer, [document], limit)
-        self.is_cut = text_checks.is_cut(tokenizer, document, limit)
+        [self.is_cut] = text_checks.are_cut(tokenizer, [document], limit)
 
         in_float32 = {**chosen, "precision": "fp32"}
         machine = choose_machine(summarizer.model.config, self.search, in_float32)

@@ -1,5 +1,6 @@
 """Beam search on a fake model, whose right answers can be worked out by hand."""
 
+import weakref
 from math import exp, inf
 
 import pytest
@@ -85,3 +86,18 @@ def test_a_batch_equals_one_document_at_a_time(hf_folders, family, eos_bias):
     ]
     assert tiny.best_ids(model, source, mask, search) == alone
     assert len(set(map(len, alone))) > 1
+
+
+def test_a_group_of_documents_is_let_go_before_the_next_is_encoded(hf_folder, monkeypatch):
+    model = rteafor.load(hf_folder).model
+    encode, earlier, alive = model.encode, [], []
+
+    def watched(*arguments):
+        alive.append(sum(keys() is not None for keys in earlier))
+        encoded = encode(*arguments)
+        earlier.extend(weakref.ref(kv.keys) for kv in encoded)
+        return encoded
+
+    monkeypatch.setattr(model, "encode", watched)
+    tiny.best_ids(model, *tiny.padded(tiny.hf_config(hf_folder), [60] * 20), Search(max_len=3))
+    assert alive == [0, 0, 0]

@@ -88,24 +88,28 @@ def test_tokenizing_only_the_start_equals_tokenizing_all_and_cutting(bart, pegas
 
 
 def test_of_a_huge_document_only_the_start_is_tokenized(bart, monkeypatch):
-    read, encode = [], bart.tokenizer.encode
-    monkeypatch.setattr(bart.tokenizer, "encode", lambda x: read.append(len(x)) or encode(x))
+    read, encode = [], bart.tokenizer.encode_all
+    monkeypatch.setattr(
+        bart.tokenizer, "encode_all", lambda x: read.extend(map(len, x)) or encode(x)
+    )
     assert len(data.encode(bart.tokenizer, "The bridge is open. " * 500_000, 512)) == 512
-    assert sum(read) < 20_000
+    assert 0 < sum(read) < 20_000
 
 
 def test_a_huge_run_of_unknown_characters_is_cut_too(pegasus, monkeypatch):
-    read, encode = [], pegasus.tokenizer.encode
-    monkeypatch.setattr(pegasus.tokenizer, "encode", lambda x: read.append(len(x)) or encode(x))
+    read, encode = [], pegasus.tokenizer.encode_all
+    monkeypatch.setattr(
+        pegasus.tokenizer, "encode_all", lambda x: read.extend(map(len, x)) or encode(x)
+    )
     assert len(data.encode(pegasus.tokenizer, "\u2603" * 18_000_000, 512)) < 5
-    assert sum(read) < 1_000_000
+    assert 0 < sum(read) < 1_000_000
 
 
 def test_pairs_are_tokenized_only_when_their_turn_comes(bart, monkeypatch):
-    read, encode = [], bart.tokenizer.encode
-    monkeypatch.setattr(bart.tokenizer, "encode", lambda x: read.append(x) or encode(x))
+    read, encode = [], bart.tokenizer.encode_all
+    monkeypatch.setattr(bart.tokenizer, "encode_all", lambda x: read.append(len(x)) or encode(x))
     next(tiny.batcher(bart).updates(tiny.pairs(1000), size=4, seed=0, steps=range(1, 500)))
-    assert len(read) == 2 * 4
+    assert read == [4, 4]  # one call for the documents, and one for the summaries
 
 
 @given(

@@ -9,7 +9,7 @@ import rteafor
 from rteafor import model as model_file
 from rteafor.beam import KVCache
 from rteafor.model import attend, dropout, sinusoids
-from rteafor.support.devices import DTYPES, Machine, PackedLinear, for_search
+from rteafor.support.devices import DTYPES, Machine, for_search
 
 
 def test_sinusoids():
@@ -127,5 +127,6 @@ def test_a_model_made_ready_for_search_predicts_the_same(hf_folder, precision, t
 def test_a_wide_model_is_packed_in_float32_and_predicts_the_same():
     model = rteafor.untrained(tiny.pairs(4), width=512, depth=1).model
     packed, ids = for_search(model, Machine("cpu", "fp32")), torch.arange(100, 112).view(2, 6)
-    assert isinstance(packed.head, PackedLinear) or not torch.backends.mkldnn.is_available()
-    assert tiny.error(*(x(ids, ids > 0, ids[:, None]) for x in (packed, model))) < 1e-5
+    assert "forward" in vars(packed.head) or not torch.backends.mkldnn.is_available()
+    for rows in ids, ids.repeat(30, 1):
+        assert tiny.error(*(x(rows, rows > 0, rows[:, None]) for x in (packed, model))) < 1e-5

@@ -152,7 +152,7 @@ def test_one_rule_cleans_given_splits_and_leaves_out_learned_rows(
 def test_any_of_a_held_out_rows_references_counts():
     rows = tiny.news_rows()[:3]
     held_out = [Row("", "Another text.", ("Another summary.", rows[0].summary))]
-    assert leakage.without_held_out(rows, held_out, set())[0] == rows[1:]
+    assert leakage.without_held_out(rows, held_out, leakage.Stories(rows))[0] == rows[1:]
 
 
 def test_the_library_does_not_validate_on_a_summary_that_it_has_learned(hf_folders):
@@ -184,10 +184,10 @@ def test_each_training_row_is_hashed_once_and_each_validation_row_tokenized_once
     command, train_flags, monkeypatch
 ):
     hashed, tokenized = [], []
-    normalize, example = leakage.letters_and_digits, rteafor.data.Batcher.example
+    normalize, example = leakage.letters_and_digits, rteafor.data.Batcher.examples
     monkeypatch.setattr(leakage, "letters_and_digits", lambda x: hashed.append(x) or normalize(x))
     monkeypatch.setattr(
-        rteafor.data.Batcher, "example", lambda s, *x: tokenized.append(x) or example(s, *x)
+        rteafor.data.Batcher, "examples", lambda s, x: tokenized.extend(x) or example(s, x)
     )
     command(*train_flags, "--save-every", 2)
     assert hashed.count(tiny.pairs(1)[0][0]) == 1

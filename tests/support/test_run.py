@@ -220,7 +220,7 @@ def test_a_run_keeps_its_rows_whatever_a_later_rule_would_choose(
     stopped(2, *flags, "--out", "run")
     upgrade()
     cut = corpus.with_held_out
-    monkeypatch.setattr(corpus, "with_held_out", lambda x: cut(x, lambda rows: range(len(rows))))
+    monkeypatch.setattr(corpus, "with_held_out", lambda x, _: cut(x, lambda rows: range(len(rows))))
     command(*flags, "--out", "run", "--resume")
     command(*flags, "--out", "new")
     for name in "log.jsonl", "predictions.jsonl":

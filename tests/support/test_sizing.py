@@ -22,8 +22,10 @@ from rteafor.beam import Search
 from rteafor.support import sizing
 from rteafor.support import summarizer as summarizer_module
 from rteafor.support.devices import Machine
+from rteafor.support.leakage import TrainingData
 from rteafor.support.messages import is_out_of_memory
 from rteafor.support.run import TrainingRun
+from rteafor.support.validation import Validation
 
 BART, PEGASUS = RANDOM.values()
 TESTED = re.search("torch==.*", pages.read("constraints.txt"))[0]
@@ -152,7 +154,7 @@ def large_run(command, hf_folders, pairs_folder, monkeypatch):
     monkeypatch.setattr(TrainingRun, "locked", locked)
 
     monkeypatch.setattr(rteafor, "config_of", lambda name: BART)
-    monkeypatch.setattr(rteafor, "load", lambda name: summarizer)
+    monkeypatch.setattr(rteafor, "load", lambda name, **_: summarizer)
     monkeypatch.setattr(sizing, "product_rate", lambda *_, **__: 1e11)
     return lambda *more: command("--dataset", pairs_folder, "--preset", "xsum", *more, fails=True)
 
@@ -229,7 +231,7 @@ def test_the_library_and_the_command_size_alike(card, hf_folders, pairs_folder, 
     summarizer = rteafor.load(hf_folders["bart"])
     summarizer.model.config = replace(BART)
     monkeypatch.setattr(rteafor, "config_of", lambda name: BART)
-    monkeypatch.setattr(rteafor, "load", lambda name: summarizer)
+    monkeypatch.setattr(rteafor, "load", lambda name, **_: summarizer)
 
     with pytest.raises(Sized) as training:
         rteafor.finetune(summarizer, [("The mill shut.", "Mill")], preset="xsum")
@@ -275,3 +277,14 @@ def test_a_disk_that_cannot_hold_the_run_is_refused_first(command, train_flags, 
     assert re.search(r"needs [\d.]+ GB", refused.message) and "training" not in refused.err
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed))
     command(*train_flags)
+
+
+def test_on_a_gpu_the_memory_decides_how_many_documents_a_validation_searches(card, summarizer):
+    recipe, search = rteafor.make_recipe(BART, rteafor.PRESETS["xsum"], {})
+    free = card(80, bf16=True)
+    machine = sizing.choose_machine(BART, search, {})
+    nothing = TrainingData(tiny.pairs(1), [], set())
+    batcher = summarizer.batcher(recipe, machine)
+    documents = Validation(nothing, set(), recipe, batcher, machine).machine.decode_batch
+    in_use = sizing.search_bytes(BART, "fp16", replace(search, beam_size=1), documents)
+    assert documents > 500 and in_use + sizing.training_bytes(BART, "bf16", tokens=0) < 0.8 * free

@@ -1,6 +1,8 @@
 """What a summarizer says of odd inputs and of faulty outputs."""
 
 import csv
+import gc
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import torch
 
 import rteafor
 from rteafor import UserError
+from rteafor.support import devices
 
 
 @pytest.fixture
@@ -93,3 +96,63 @@ def test_a_few_lost_letters_are_counted(hf_folders):
         rteafor.finetune(summarizer, rows, steps=1)
     with pytest.warns(UserWarning, match="1 of 2 words in 1 documents"):
         summarizer.summarize(["The дождь"], max_len=4)
+
+
+def finetuned(summarizer):
+    rteafor.finetune(summarizer, tiny.pairs(4), steps=2, lr=0.01, max_len=6)
+
+
+def scaled(summarizer):
+    summarizer.model.decoder.layers[0].up.weight.data.mul_(1.5)  # torch counts no change here
+
+
+def swapped(summarizer):
+    weight = summarizer.model.decoder.layers[0].self_attention.value.weight.data
+    weight[:, :256] = weight[:, :256].flip(1)
+
+
+def replaced(summarizer):
+    summarizer.model.decoder.layers[0].up = torch.nn.Linear(512, 1024)
+
+
+def hooked(summarizer):
+    summarizer.model.head.register_forward_hook(lambda *x: 2 * x[-1])
+
+
+@pytest.fixture
+def wide():
+    """Its matrices are packed for the search, so its copy shares nothing with them."""
+    torch.manual_seed(0)
+    summarizer = rteafor.untrained(tiny.pairs(4), width=512, depth=1)
+    for weight in summarizer.model.parameters():
+        weight.data += 0.02 * torch.randn_like(weight)
+    return summarizer
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("change", [finetuned, scaled, swapped, replaced, hooked])
+def test_the_copy_for_the_search_is_kept_and_is_never_stale(wide, change, precision):
+    def found(summarizer, precision=precision):
+        return summarizer.candidates(["The mill"], max_len=4, precision=precision, device="cpu")
+
+    other = found(wide, "fp16")
+    before = found(wide)
+    kept = devices.KEPT[wide.model]
+    assert found(wide) == before != other and devices.KEPT[wide.model] is kept
+    change(wide)
+    assert found(wide) == found(deepcopy(wide)) != before
+
+
+def test_the_copy_is_dropped_for_training_and_with_its_model():
+    def method(model, batch):
+        held.append(len(devices.KEPT))
+        return rteafor.teacher_forcing(model, batch, label_smoothing=0)
+
+    summarizer, held = rteafor.untrained(tiny.pairs(4), width=8, depth=1), []
+    summarizer.summarize(["The mill"], max_len=4)
+    settings = {"steps": 2, "save_every": 1, "max_target_len": 4, "method": method}
+    rteafor.finetune(summarizer, tiny.pairs(4)[1:], validation=tiny.pairs(1), **settings)
+    assert held == [0, 0] and len(devices.KEPT) == 1
+    del summarizer
+    gc.collect()
+    assert not devices.KEPT

@@ -485,7 +485,8 @@ def export(summarizer: Summarizer, folder: str | Path) -> None:
         "tokenizer_config": tokenizer_config,
     }
     files = {f"{name}.json": as_json(content) for name, content in json_files.items()}
-    if summarizer.run and (card := model_card(summarizer.run)):
+    card = model_card(summarizer.run) if summarizer.run else ""
+    if card:
         files["README.md"] = card.encode()
     summarizer.write(folder, weights_to_hf(summarizer.model), files)
 
@@ -498,7 +499,8 @@ def model_card(run: Path) -> str:
     if record.get("command") != "train":
         return ""
     used = record["settings"] | {"steps": record.get("updates") or record["settings"]["steps"]}
-    start, dataset = used["model"], used["dataset"]
+    start = used["model"]
+    dataset = used["dataset"]
     about = ModelCardData(library_name="transformers", pipeline_tag="summarization")
     if HUB_NAME.fullmatch(start) and try_to_load_from_cache(start, "config.json"):
         about.base_model = start

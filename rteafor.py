@@ -5,7 +5,7 @@ is exposure bias. R-TeaFor shows the decoder each summary twice, once true and o
 stand in for mistakes, and asks for the same prediction from both. The rest is ordinary fine-tuning.
 
     python rteafor.py --dataset demo                             a minute on a CPU, no download
-    python rteafor.py --dataset headlines                        real text, in 15 minutes on a CPU
+    python rteafor.py --dataset headlines                        real text, small enough for a CPU
     python rteafor.py --dataset xsum                             the paper's: bart-large, one GPU
     python rteafor.py --dataset xsum --method teacher-forcing    its baseline
 

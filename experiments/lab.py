@@ -97,9 +97,13 @@ def shared_updates(rows: list[Flags], common: Flags, folder: Path) -> int:
     """
     key = sorted(omit(RUNTIME_SETTINGS, common).items())
     path = folder / "updates" / f"{digest([repr(key)])}.json"
-    if not path.exists():
-        updates = min(map(updates_that_fit, rows))
-        if not path.exists():  # another process may have been quicker
+    while not path.exists():
+        try:
+            updates = min(map(updates_that_fit, rows))
+        except InUse:  # another process is timing them
+            time.sleep(10)
+            continue
+        if not path.exists():  # or has been quicker
             stored = {"format_version": FORMAT_VERSION, "updates": updates}
             write_files(path.parent, {path.name: as_json(stored)})
     with reading(path, "Delete it, and the rows will be timed again"):

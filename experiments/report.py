@@ -244,6 +244,8 @@ def show(name: str, folder: Path) -> None:
     remedy = "Run the recipe again, without --redraw"
     with reading(folder / "results.json", remedy), staged(folder) as stage:
         heading = [f"{name}: {recipe.about}", results["title"], one_line(results["flags"])]
+        if "commit" in results:
+            heading.append(f"commit {results['commit']}")
         tables = [table(results) for key, table in TABLES.items() if results.get(key)]
         report = "\n\n".join(["\n".join(filter(None, heading)), *tables])
         (stage / "report.txt").write_text(report + "\n", encoding="utf-8")

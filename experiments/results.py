@@ -128,6 +128,7 @@ class Results(TypedDict, total=False):
     """results.json. From `rows` on, each is by the label of its row."""
 
     format_version: int
+    commit: str  # only in our own studies, under results/
     recipe: str
     title: str
     flags: str

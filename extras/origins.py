@@ -64,7 +64,8 @@ class Origin(NamedTuple):
         """By id, those that were decoded. There are none if the data has since gone or changed."""
         with suppress(UserError, OSError, LookupError), suppress_notices():
             settings = self.record["settings"]
-            dataset, columns = settings["dataset"], columns_of(settings)
+            dataset = settings["dataset"]
+            columns = columns_of(settings)
             if self.record["command"] == "train":
                 splits = rows_of(self.record, corpus.given_splits(dataset, columns))
             elif self.split == "all":

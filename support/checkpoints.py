@@ -354,6 +354,8 @@ def show_views(summarizer: Summarizer, true: list[int], views: list[list[int]]) 
     tokenizer, mask_id = summarizer.tokenizer, summarizer.mask_id
     note("The decoder sees each summary more than once. For example:")
     for view in views:
-        name = "true:" if view == true else "masked:" if mask_id in view else "changed:"
+        name = "masked:" if mask_id in view else "changed:"
+        if view == true:
+            name = "true:"
         words = ["<mask>" if i == mask_id else tokenizer.decode([i]) for i in view]
         note(f"  {name:<9}{one_line(' '.join(words), 400)}")

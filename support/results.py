@@ -69,7 +69,8 @@ class EvaluationRun(Run):
             from rteafor.extras.old_formats import todays_evaluation
 
             self.record = todays_evaluation(self.record, self)
-        before, now = self.record["fingerprints"], self.fingerprints
+        before = self.record["fingerprints"]
+        now = self.fingerprints
         if changed := [name for name in now if before.get(name) != now[name]]:
             problem = f"{folder} holds other results: the {' and the '.join(changed)} differed"
             raise UserError(f"{problem}. Name a new folder with --out.")

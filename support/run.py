@@ -32,7 +32,7 @@ from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from rteafor.beam import Search
 from rteafor.convert_weights import load
-from rteafor.data import Row, Splits
+from rteafor.data import SPLITS, Row, Splits
 from rteafor.model import Config
 from rteafor.support.devices import Machine, from_rank_0
 from rteafor.support.files import (
@@ -106,7 +106,7 @@ class Run:
         if record and record["command"] != self.command:
             problem = f"{folder} was made by `{record['command']}`"
             raise UserError(f"{problem}. Name a new folder with --out.")
-        return record if record and (has_begun(folder) or "saved_step" in record) else None
+        return record if record and has_begun(folder, record) else None
 
     def new_record(self) -> Json:
         return {
@@ -304,7 +304,7 @@ class TrainingRun(Run):
         for folder in runs_named_like(self.options):
             try:
                 record = read_record(folder)
-                if not record or record["command"] != self.command:
+                if not record or record["command"] != self.command or not has_begun(folder, record):
                     continue
                 changed = self.differences(self.in_todays_terms(record))
             except UserError:  # a damaged one is no concern of this run
@@ -370,7 +370,7 @@ def runs_named_like(options: Options) -> list[Path]:
     """The runs of this data set and method under runs/, newest first."""
     example = training_folder(options, key=None)
     pattern = example.name[:-8] + "?" * 8  # any hash
-    found = filter(has_begun, example.parent.glob(pattern))
+    found = example.parent.glob(pattern)
     return sorted(found, key=lambda path: -path.stat().st_mtime)
 
 
@@ -381,9 +381,10 @@ def may_have_begun(options: Options) -> bool:
     return bool(runs_named_like(options))
 
 
-def has_begun(folder: Path) -> bool:
-    """Whether any training, or any result, has been saved in it."""
-    return any((folder / name).exists() for name in ("checkpoint.pt", "model", "metrics.json"))
+def has_begun(folder: Path, record: Json) -> bool:
+    """Whether any training, or any result, has been saved in it. It may have been lost since."""
+    saved = "checkpoint.pt", "model", "metrics.json"
+    return "saved_step" in record or any((folder / name).exists() for name in saved)
 
 
 def record_bytes(folder: Path) -> bytes:
@@ -404,6 +405,9 @@ def read_record(folder: Path) -> Json | None:
             kinds["code"] = list
         for name, kind in kinds.items():
             record[name] = kind(record[name])
+        if record["format_version"] == RUN_FORMAT and record["command"] == "train":
+            for split in SPLITS:
+                unpacked(record["rows"][split])  # to see that they can be read
     return record
 
 

@@ -118,7 +118,7 @@ def test_the_cost_of_a_second_view(bart_base):
 
 def test_the_docs_check_against_published_scores_searches_as_they_were_made(tmp_path):
     """fairseq's command for XSum has a beam of 6 and lengths of 10 to 60, without two tokens."""
-    page = pages.read("docs/experiments.md")
+    page = pages.read("docs/paper.md")
     line = re.search(r"evaluate (--dataset xsum.*bart-large-xsum.*)", page)
     rteafor.untrained(tiny.pairs(4)).save(tmp_path)
     typed = read_flags(["evaluate", *shlex.split(line[1])], rteafor.Recipe, rteafor.METHODS)[1] | {

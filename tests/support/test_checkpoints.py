@@ -283,6 +283,7 @@ def with_an_object(path):
         ("checkpoint.pt", without("optimizer"), "no 'optimizer'"),
         ("log.jsonl", halve, "log.jsonl is missing, truncated or damaged"),
         ("run.json", without("seconds"), "no 'seconds'"),
+        ("run.json", edited(rows={"train": "0-9"}), "damaged"),
         ("model/search.json", without("forced_bos"), "no 'forced_bos'"),
         ("model/search.json", edited(beam_size=0), "--beam-size is 0, which is not a whole number"),
         ("model/search.json", edited(beam_size="4"), "--beam-size is '4'"),

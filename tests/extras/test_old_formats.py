@@ -13,6 +13,7 @@ v2        a paused and a finished run in format 2, on the file with copies.
 v2-leaky  a paused run whose test split retells three training rows, the log of the same run when
           it was not paused, and the folder of an `evaluate`.
 v3        a paused and a finished run in format 3, whose models are of format 2.
+v4        the same in format 4, with models of format 3.
 """
 
 import json
@@ -87,7 +88,7 @@ def test_a_model_of_the_first_release_is_not_scored_on_what_it_learned(command, 
     assert "learned 6 of 8 rows" in result.err and "(2 rows)" in result.out
 
 
-@pytest.fixture(params=["v1-last", "v2", "v3"])
+@pytest.fixture(params=["v1-last", "v2", "v3", "v4"])
 def flags(request, command, tmp_path):
     shutil.copytree(STORED / "bart", tmp_path / "bart")
     shutil.copytree(STORED.with_name(request.param), tmp_path, dirs_exist_ok=True)

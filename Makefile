@@ -36,7 +36,7 @@ check-gpu: .venv/test.installed
 	$(BIN)/python -m pytest tests/parity/test_cuda.py || failed=1; \
 	$(BIN)/python -m bench.rehearsal || failed=1; \
 	$(BIN)/python -m bench.gpu || failed=1; \
-	exit $$failed
+	test $$failed = 0 && echo "The check has passed." || { echo "The check has failed."; exit 1; }
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -302,7 +302,7 @@ def load(name: str | Path, mapped: bool = False) -> Summarizer:
     if unfinished := unfinished_run(folder):
         notice(str(unfinished))
     if fresh:
-        notice(f"{name} has no {', '.join(fresh)}. These start as model.py makes them.")
+        notice(f"{name} has no {', '.join(fresh)}. A new run starts them as model.py does.")
     run = folder.parent if folder.name == "model" else None
     return Summarizer(model.eval(), tokenizer, search, unsupported, learned, fresh, run)
 
@@ -453,8 +453,8 @@ def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
         name = hf_name(missing[0], model.config.family)
         raise UserError(f"The model's tensor {name} is missing. {remedy}")
     if unknown := sorted(weights.keys() - model.state_dict().keys()):
-        or_else = "If an edit of model.py added it, load it with that model.py."
-        raise UserError(f"The model's tensor {unknown[0]} is unknown. {remedy} {or_else}")
+        edited = "If an edit of model.py added it, load it with that model.py."
+        raise UserError(f"The model's tensor {unknown[0]} is unknown. {edited} Or else: {remedy}")
     if not is_finite(weights):
         raise UserError("Some of the model's weights are NaN or infinite. Use an earlier save.")
 

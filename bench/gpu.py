@@ -31,8 +31,9 @@ from rteafor.support.settings import Settings, pick
 
 from .workload import RANDOM, random_model, shrunk
 
-COLUMNS = ["Size", "Preset", "Precision", "Tokens", "ms an update", "Hours for Table 3"]
-COLUMNS += ["Operators (casts)", "GB (estimate)", "ms a summary", "Search GB (estimate)"]
+COLUMNS = ["Size", "Preset", "Precision to train / search", "Tokens a micro-batch"]
+COLUMNS += ["ms an update", "Hours for the paper's run"]
+COLUMNS += ["Operators an update (casts)", "GB (estimate)", "ms a summary", "Search GB (estimate)"]
 
 
 class Operators(TorchDispatchMode):

@@ -24,7 +24,7 @@ from rteafor.beam import Search
 from rteafor.model import Config, Transformer
 from rteafor.support import sizing
 from rteafor.support.flags import Parser
-from rteafor.support.messages import as_command
+from rteafor.support.messages import as_command, note
 from rteafor.support.settings import pick
 from rteafor.support.tokenizer import BartTokenizer
 
@@ -60,11 +60,16 @@ def write_model(folder: Path, config: Config) -> None:
     rteafor.Summarizer(Transformer(config), tokenizer, Search()).save(folder)
 
 
-def stop_in_training(command: list[str], log: Path) -> None:
-    with subprocess.Popen(command) as process:
+def failure(what: str, output: Path) -> rteafor.UserError:
+    """The command's own output is shown only then, since a random model writes gibberish."""
+    return rteafor.UserError(f"The command {what}:\n{output.read_text(errors='replace')[-2000:]}")
+
+
+def stop_in_training(command: list[str], log: Path, output: Path) -> None:
+    with output.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         while not log.exists() or log.read_bytes().count(b"\n") < STOP_AFTER:
             if process.poll() is not None:
-                raise rteafor.UserError("The command ended early. Its own message is above.")
+                raise failure("ended early", output)
             time.sleep(0.05)
         process.terminate()
 
@@ -82,18 +87,22 @@ def rehearse(device: str, folder: Path) -> str:
     if not is_gpu:
         command += ["--batch-size", "2"]
 
-    stop_in_training(command, run / "log.jsonl")
+    output = folder / "output.txt"
+    note(f"Rehearsing a run with random weights, with --hours {hours}.")
+    stop_in_training(command, run / "log.jsonl", output)
     stopped_at = json.loads((run / "run.json").read_bytes()).get("saved_step")
-    if subprocess.run(command).returncode:
-        raise rteafor.UserError("The command failed to go on. Its own message is above.")
+    with output.open("w") as file:
+        if subprocess.run(command, stdout=file, stderr=file).returncode:
+            raise failure("failed to go on", output)
 
     record = json.loads((run / "run.json").read_bytes())
     log = [json.loads(line) for line in (run / "log.jsonl").read_bytes().splitlines()]
     validations = sum("validation_loss" in line for line in log)
     return (
-        f"The command made {len(log)} updates and {validations} validations, went on from update "
-        f"{stopped_at}, and searched {rows} documents in {record['search_precision']}. It took "
-        f"{record['seconds']:.0f} of the {3600 * hours:.0f} seconds that it was given."
+        f"The command made {len(log)} updates and {validations} validations. It was stopped at "
+        f"update {stopped_at}, went on, and searched {rows} documents in "
+        f"{record['search_precision']}. It was given {3600 * hours:.0f} seconds, and with the stop "
+        f"it took {record['seconds']:.0f}."
     )
 
 

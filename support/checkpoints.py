@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from math import isfinite
@@ -36,7 +36,7 @@ from rteafor.support.messages import (
     suppress_notices,
 )
 from rteafor.support.run import HARDWARE_SETTINGS, RUN_FORMAT, START_AFRESH, TrainingRun
-from rteafor.support.settings import AnyRecipe, BoundMethod, pick
+from rteafor.support.settings import AnyRecipe, BoundMethod, omit, pick
 from rteafor.support.summarizer import Summarizer
 from rteafor.support.tokenizer import PegasusTokenizer
 from rteafor.support.validation import Validation
@@ -252,6 +252,8 @@ def deferred_signals() -> Iterator[StopRequest]:
         if stop.signal and number == signal.SIGINT:
             raise KeyboardInterrupt
         stop.signal = number
+        with suppress(OSError):  # a handler must not print, since it may have interrupted a print
+            os.write(2, b"\nStopping after this update.\n")
 
     handlers = {number: signal.signal(number, defer) for number in numbers}
     try:
@@ -288,7 +290,7 @@ class Display(ExitStack):
         self.bar = self.enter_context(bar)
 
     def update(self, metrics: dict[str, float], is_best: bool) -> None:
-        losses = pick(["loss", "nll", "kl"], metrics)
+        losses = omit([*BEST, "lr", "grad_norm"], metrics)  # and whatever else the method logs
         self.bar.set_postfix({name: f"{x:.3f}" for name, x in losses.items()}, refresh=False)
         self.bar.update()
         if not self.has_told_the_end:

@@ -183,8 +183,8 @@ def download(name: str, weights: bool) -> Path:
     except Exception as error:  # the Hub's client passes on its HTTP library's errors
         raise UserError(
             f"{name} is not a folder here, and the Hugging Face Hub did not deliver it "
-            f"({cause(error.__cause__ or error)}). Check the name and the connection, and type "
-            "the command again. What has arrived is kept."
+            f"({cause(error.__cause__ or error)}). Check the name, your access and the "
+            "connection, and type the command again. What has arrived is kept."
         ) from error
 
 

@@ -69,7 +69,7 @@ def aligned(rows: list[list[str]]) -> str:
 
 def cause(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
-    return one_line(str(error) or type(error).__name__, 160).rstrip(".")
+    return one_line(str(error).rstrip(". \n") or type(error).__name__, 160)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -74,7 +74,7 @@ def hf_training(work: Workload) -> Job:
         clean, masked = model(source, mask, views, use_cache=False).logits.chunk(2)
         return rteafor.rteafor_loss(clean, masked, batch.labels, check=False)
 
-    work = replace(work, machine=replace(work.machine, compile=False))
+    work = replace(work, machine=replace(work.machine, compile=False, onednn=False))
     trainer, updates = trainer_for(work, method)
     trainer.model = trainer.summarizer.model = load_hf(work, torch.float32)
     trainer.optimizer = rteafor.make_optimizer(trainer.model, work.recipe.weight_decay)

@@ -15,7 +15,6 @@ import rteafor
 from rteafor.convert_weights import config_of
 from rteafor.data import Batcher
 from rteafor.support import sizing
-from rteafor.support.devices import DTYPES
 from rteafor.support.files import locate
 from rteafor.support.flags import Flags, Parser
 from rteafor.support.messages import as_command
@@ -88,7 +87,7 @@ def report(work: Workload, entries: list[Entry]) -> None:
         print(f"| {' | '.join(cells)} |")
 
     size = 2048 if device == "cpu" else 8192
-    peak = sizing.product_rate(device, DTYPES[precision], size, tries=20)
+    peak = sizing.product_rate(replace(work.machine, precision=precision), size, tries=20)
     share = share_of_products(work, ours, peak)
     print(f"\nAt their best, {peak / 1e9:,.0f} GFLOP/s, our products take {share:.0%} of our time.")
 

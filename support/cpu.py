@@ -5,15 +5,26 @@ import os
 import platform
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from rteafor.model import Config
 
 HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
+IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
 MANY_ROWS = 256
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """F.linear through oneDNN, the second of the two math libraries that torch comes with."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+# ---- The search. ---------------------------------------------------------------------------------
 
 
 class PackedMatrix:
@@ -33,15 +44,54 @@ class PackedMatrix:
         # Without AVX-512, torch's usual product is the quicker one for the encoder's many rows.
         if x.shape[:-1].numel() >= MANY_ROWS and not HAS_AVX512:
             return F.linear(x, self.weight, bias)
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, bias, "none", [], "")
+        return onednn_linear(x, self.packed, bias)
 
 
-def can_pack(precision: str, config: Config) -> bool:
+def suits_onednn(precision: str, config: Config) -> bool:
     if not torch.backends.mkldnn.is_available():
         return False
     if precision == "bf16":
         return torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return precision == "fp32" and config.width >= 512  # in a small model, the call costs more
+
+
+# ---- Training in float32. ------------------------------------------------------------------------
+
+
+def trains_faster_in_onednn(precision: str, config: Config) -> bool:
+    """torch's usual library for float32, MKL, gets half of oneDNN's speed out of such a CPU."""
+    return IS_AMD and HAS_AVX512 and precision == "fp32" and suits_onednn(precision, config)
+
+
+class Product(torch.autograd.Function):
+    """x Wᵀ + b for matrices x and W, with the gradients that `onednn_linear` lacks."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        grad_x = Product.apply(grad, weight.T, None) if wants_x else None
+        grad_weight = Product.apply(grad.T, x.T, None) if wants_weight else None
+        grad_bias = grad.sum(0) if wants_bias else None
+        return grad_x, grad_weight, grad_bias
+
+
+class LinearInOneDNN(TorchFunctionMode):
+    """Within this context, every nn.Linear computes a `Product`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.linear or len(args) != 3:
+            return func(*args, **kwargs or {})
+        x, weight, bias = args
+        if x.dtype != torch.float32 or x.numel() == 0:  # as a layer of your own may be given
+            return F.linear(x, weight, bias)
+        y = Product.apply(x.reshape(-1, x.size(-1)), weight, bias)
+        return y.view(*x.shape[:-1], len(weight))
 
 
 # ---- Memory that is new to a process is slow at first use, and each batch has another shape. -----

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
@@ -39,6 +39,7 @@ class Machine:
     decode_batch: int = setting(None, "documents searched at once (default: what fits)", low=1)
     compile: bool = setting(False, "train through torch.compile")
     search_precision: str = "fp32"  # `precision` too, unless "auto" found a better one
+    onednn: bool = False  # whether a CPU trains its linear layers through that library
     is_device_named: bool = False  # and not only the best that was found
     rank: int = 0  # where several processes share each update, which of them this is
     world_size: int = 1  # and how many there are
@@ -49,7 +50,11 @@ def autocast(machine: Machine) -> Iterator[None]:
     """Mixed precision: the weights stay in float32, and matrix products run in the machine's."""
     device_type = torch.device(machine.device).type
     is_mixed = machine.precision != "fp32"
-    with torch.autocast(device_type, DTYPES[machine.precision], is_mixed), sdpa_kernel(KERNELS):
+    with (
+        torch.autocast(device_type, DTYPES[machine.precision], is_mixed),
+        sdpa_kernel(KERNELS),
+        cpu.LinearInOneDNN() if machine.onednn else nullcontext(),
+    ):
         yield
 
 
@@ -131,7 +136,7 @@ def search_weights(model: Transformer, machine: Machine) -> SearchWeights:
     dtype = DTYPES[machine.search_precision]
     weights = {id(x): x.detach().to(machine.device, dtype) for x in model.parameters()}
     packed = {}
-    if machine.device == "cpu" and cpu.can_pack(machine.search_precision, model.config):
+    if machine.device == "cpu" and cpu.suits_onednn(machine.search_precision, model.config):
         for name, layer in model.named_modules():
             if type(layer) is nn.Linear:
                 packed[name] = cpu.PackedMatrix(weights[id(layer.weight)])

@@ -23,7 +23,8 @@ import torch
 from rteafor.beam import Search
 from rteafor.data import Pair, cost
 from rteafor.model import Config
-from rteafor.support.devices import DTYPES, Machine
+from rteafor.support import cpu
+from rteafor.support.devices import DTYPES, Machine, autocast
 from rteafor.support.messages import IN_COMMAND, UserError, cause, named, notice
 from rteafor.support.settings import AnyRecipe, Settings, choose, one_of
 
@@ -39,6 +40,7 @@ def choose_machine(
     precision, search_precision = choose_precisions(wanted.precision, device, config.family)
     max_tokens = max(1, tokens_that_fit(config, device, precision) // encoder_passes)
     decode_batch = documents_that_fit(config, device, search_precision, search)
+    onednn = device == "cpu" and cpu.trains_faster_in_onednn(precision, config)
     return Machine(
         device=device,
         precision=precision,
@@ -46,6 +48,7 @@ def choose_machine(
         decode_batch=wanted.decode_batch or decode_batch,
         compile=wanted.compile,
         search_precision=search_precision,
+        onednn=onednn and not wanted.compile,  # the compiler chooses its own kernels
         is_device_named=wanted.device is not None,
     )
 
@@ -221,13 +224,15 @@ def free_memory(device: str) -> float | None:
     return free + cached
 
 
-def product_rate(device: str, dtype: torch.dtype, size: int, tries: int) -> float:
+def product_rate(machine: Machine, size: int, tries: int) -> float:
     """FLOP/s of the best of several matrix products."""
-    x = torch.ones(size, size, device=device, dtype=dtype)
+    x = torch.ones(size, size, device=machine.device, dtype=DTYPES[machine.precision])
     seconds = []
     for _ in range(tries):
         start = time.perf_counter()
-        (x @ x.T)[0, 0].item()  # reading the result waits for a GPU
+        with autocast(machine):
+            product = torch.nn.functional.linear(x, x, None)
+        product[0, 0].item()  # reading the result waits for a GPU
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / min(seconds)
 
@@ -349,7 +354,7 @@ def check_cpu_time(
     flops = training_flops(config, recipe.for_rows(len(pairs)), pairs)
     if flops < 1e14:  # minutes, on any CPU
         return
-    rate = product_rate("cpu", DTYPES[machine.precision], size=1024, tries=5)
+    rate = product_rate(machine, size=1024, tries=5)
     hours = flops / (SHARE_OF_PEAK * rate) / 3600
     duration = f"{hours / 24:.0f} days" if hours >= 48 else f"{hours:.1f} hours"
     outlook = f"On this CPU, training will take roughly {duration}."

@@ -16,6 +16,8 @@ from rteafor.model import Config
 
 HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
 IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+# torch's usual library for float32, MKL, gets half of oneDNN's speed out of such a CPU.
+MKL_IS_SLOW = IS_AMD and HAS_AVX512 and torch.backends.mkldnn.is_available()
 MANY_ROWS = 256
 
 
@@ -55,12 +57,17 @@ def suits_onednn(precision: str, config: Config) -> bool:
     return precision == "fp32" and config.width >= 512  # in a small model, the call costs more
 
 
+def matrix_times_vector(matrix: Tensor, vector: Tensor) -> Tensor:
+    if MKL_IS_SLOW and matrix.is_cpu and matrix.dtype == torch.float32:
+        return onednn_linear(vector[None], matrix, None)[0]
+    return matrix.mv(vector)
+
+
 # ---- Training in float32. ------------------------------------------------------------------------
 
 
 def trains_faster_in_onednn(precision: str, config: Config) -> bool:
-    """torch's usual library for float32, MKL, gets half of oneDNN's speed out of such a CPU."""
-    return IS_AMD and HAS_AVX512 and precision == "fp32" and suits_onednn(precision, config)
+    return MKL_IS_SLOW and precision == "fp32" and suits_onednn(precision, config)
 
 
 class Product(torch.autograd.Function):

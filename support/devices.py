@@ -153,7 +153,8 @@ def checksums(model: Transformer) -> Tensor:
     sums = []
     for x in model.parameters():
         if x.ndim == 2:
-            sums.append(x.mv(torch.linspace(1, 2, x.size(1), device=x.device, dtype=x.dtype)))
+            factors = torch.linspace(1, 2, x.size(1), device=x.device, dtype=x.dtype)
+            sums.append(cpu.matrix_times_vector(x, factors))
         else:
             sums.append(x.flatten())
     return torch.cat(sums)

@@ -46,21 +46,17 @@ def test_a_layer_and_its_first_two_derivatives_are_torchs(layout, rows, inputs, 
 
 
 @pytest.mark.parametrize(
-    ("is_amd", "has_avx512", "width", "chosen", "expected"),
+    ("mkl_is_slow", "width", "chosen", "expected"),
     [
-        (True, True, 512, {}, True),
-        (False, True, 512, {}, False),
-        (True, False, 512, {}, False),
-        (True, True, 160, {}, False),
-        (True, True, 512, {"precision": "bf16"}, False),
-        (True, True, 512, {"compile": True}, False),
+        (True, 512, {}, True),
+        (False, 512, {}, False),
+        (True, 160, {}, False),
+        (True, 512, {"precision": "bf16"}, False),
+        (True, 512, {"compile": True}, False),
     ],
 )
-def test_it_is_chosen_only_where_it_is_faster(
-    monkeypatch, is_amd, has_avx512, width, chosen, expected
-):
-    monkeypatch.setattr(cpu, "IS_AMD", is_amd)
-    monkeypatch.setattr(cpu, "HAS_AVX512", has_avx512)
+def test_it_is_chosen_only_where_it_is_faster(monkeypatch, mkl_is_slow, width, chosen, expected):
+    monkeypatch.setattr(cpu, "MKL_IS_SLOW", mkl_is_slow)
     config = rteafor.untrained(tiny.pairs(4), width=width, depth=1).model.config
     chosen = {"device": "cpu", "precision": "fp32"} | chosen
     assert sizing.choose_machine(config, Search(), chosen).onednn is expected
@@ -80,3 +76,10 @@ def test_training_repeats_bit_for_bit_and_has_the_usual_losses(monkeypatch):
     assert not calls
     assert losses(True) == losses(True) == pytest.approx(usual, rel=1e-5)
     assert calls
+
+
+@pytest.mark.parametrize("mkl_is_slow", [False, True])
+def test_a_matrix_times_a_vector_is_the_same_in_both_libraries(monkeypatch, mkl_is_slow):
+    monkeypatch.setattr(cpu, "MKL_IS_SLOW", mkl_is_slow)
+    matrix, vector = torch.arange(6.0).view(2, 3), torch.tensor([1.0, 10, 100])
+    assert cpu.matrix_times_vector(matrix, vector).tolist() == [210, 543]

@@ -88,7 +88,7 @@ def download(hub_name: str) -> "DatasetDict":
     except Exception as error:  # it passes on the errors of every library beneath it
         raise UserError(
             f"The Hugging Face Hub did not deliver the data set {hub_name} ({cause(error)}). Check "
-            "the connection, or give --dataset a folder of splits or another owner/name[:config]."
+            "the name and the connection. --dataset takes an owner/name[:config], or your files."
         ) from error
 
 

@@ -200,6 +200,10 @@ if "TORCHELASTIC_RUN_ID" in os.environ:
 @contextmanager
 def joined(device: str) -> Iterator[None]:
     if WORLD_SIZE > 1:
+        # An optimizer imports this module, which holds on to any group that exists by then. That
+        # group's threads would outlive Python and could abort the process, so the import is first.
+        import torch.distributed.nn  # noqa: F401
+
         backend = "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
         dist.init_process_group(backend, timeout=timedelta(hours=2))  # rank 0 validates alone
     yield

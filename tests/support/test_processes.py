@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import sys
+import weakref
 from itertools import product
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def torchrun(script):
     return run
 
 
-def test_two_processes_give_the_gradient_of_one(torchrun, hf_folders, tmp_path):
+def test_two_processes_give_the_gradient_of_one_and_end(torchrun, hf_folders, tmp_path):
     code, _, err = torchrun(__file__, hf_folders["bart"])
     assert code == 0, err
     for rank, (number, settings) in product(range(2), enumerate(METHODS)):
@@ -85,4 +86,6 @@ def test_however_torchrun_ends_its_workers_save_and_end(command, torchrun, train
 
 if __name__ == "__main__":
     with devices.joined("cpu"):
+        group = weakref.ref(torch.distributed.group.WORLD)
         torch.save([gradients(sys.argv[1], x) for x in METHODS], f"{devices.RANK}.pt")
+    assert group() is None, "the group's threads live on, and can abort this process as it ends"

@@ -11,7 +11,7 @@ V words in the vocabulary, S source tokens, and H heads of width d in a model of
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -122,7 +122,6 @@ def beam_search(
     """
     B = len(source)
     K = search.beam_size
-    V = model.config.vocab_size
     eos_id = model.config.eos_id
     device = source.device
     if opening is None:
@@ -140,6 +139,7 @@ def beam_search(
     for n in range(1, search.max_len):
         # 1. Predict each beam's next word.
         logits = cache.next_logits(tokens[..., -1])  # (B, K, V)
+        V = logits.size(-1)
         log_probs = logits.float().log_softmax(-1)
         apply_rules(log_probs, tokens, search, eos_id)
         if n <= opening.size(1):
@@ -222,66 +222,37 @@ class KVCache:
     def __init__(
         self, model: Transformer, source: Tensor, source_mask: Tensor, K: int, max_len: int
     ) -> None:
-        B, S = source.shape
-        H = model.config.heads
-        d = model.config.width // H
-        layers = model.config.decoder_layers
         self.model = model
         self.K = K
-        self.steps = 0
-        self.source_mask = source_mask.clone()
-        self.ancestors = source_mask.new_empty(B, K, 0)  # it grows to (B, K, steps * K)
-
-        # Both are stored by layer first, so that a layer's keys are contiguous. movedim lets us
-        # index them as (B, layers, 2, H, L, d), so that a document is easy to drop. The 2 is for
-        # keys and values.
-        weight = model.head.weight  # new tensors take its device and its precision
-        self.source = weight.new_zeros(layers, 2, B, H, S, d).movedim(2, 0)
-        self.past = weight.new_empty(layers, 2, B, H, max_len * K, d).movedim(2, 0)
-        self.prefill(source)
-
-    def prefill(self, source: Tensor) -> None:
-        """Encode the documents in small groups, to save padding and memory."""
-        lengths = self.source_mask.sum(1).tolist()
-        at_once = 32
-        if source.is_cpu:  # it is quickest with about 512 tokens at once
-            at_once = max(1, 512 // max(lengths))
-        for first in range(0, len(source), at_once):
-            rows = slice(first, first + at_once)
-            S = max(lengths[rows])
-            encoded = self.model.encode(source[rows, :S], self.source_mask[rows, :S])
-            for layer, kv in enumerate(encoded):
-                self.source[rows, layer, :, :, :S] = torch.stack([kv.keys, kv.values], dim=1)
-            del encoded, kv  # or they would stay in memory while the next group is encoded
+        self.max_len = max_len
+        self.position = 0
+        self.sources = prefill(model, source, source_mask)
+        self.ancestors = source_mask.new_empty(len(source), K, 0)  # it gains K columns a step
+        # A list (B, 2, H, max_len * K, d) for each self-attention. The 2 is for keys and values.
+        self.past: list[Tensor] = []
+        self.layer = 0  # the self-attention whose turn it is
 
     def next_logits(self, tokens: Tensor) -> Tensor:
-        """What `model.decode` gives for the last position, from each beam's newest token (B, K).
-
-        A document's K new tokens pass through the layers as if they were one sequence, and the
-        mask keeps each to its ancestors and itself.
-        """
-        model = self.model
-        x = model.embed(tokens[..., None])  # (B, K, 1, D): each is one token at the same position
-        x = model.decoder.add_positions(x, first_position=self.steps).squeeze(2)  # (B, K, D)
-
+        """The logits (B, K, V) after each beam's newest token (B, K)."""
         # The shared list gains K entries, and of those each beam sees only its own.
-        itself = torch.eye(self.K, dtype=torch.bool, device=x.device).expand(len(x), -1, -1)
-        self.ancestors = torch.cat([self.ancestors, itself], dim=-1)
-        self.steps += 1
+        itself = torch.eye(self.K, dtype=torch.bool, device=tokens.device)
+        self.ancestors = torch.cat([self.ancestors, itself.expand(len(tokens), -1, -1)], dim=-1)
+        self.layer = 0
+        logits = self.model.decode(self.sources, tokens[..., None], self)  # (B, K, 1, V)
+        self.position += 1
+        return logits.squeeze(2)
 
-        for i, layer in enumerate(model.decoder.layers):
-            keys, values = self.source[:, i].unbind(1)
-            source = KeysValues(keys, values, self.source_mask[:, None, None])
-            x = layer(x, self.ancestors[:, None], source, update_cache=partial(self.update, i))
-        return model.head(model.decoder.final_norm(x))  # (B, K, V)
-
-    def update(self, layer: int, new: KeysValues) -> KeysValues:
-        """Store one layer's keys and values of this step, and return those of all steps."""
-        entries = self.steps * self.K
-        keys, values = self.past[:, layer, :, :, :entries].unbind(1)  # views of self.past
-        keys[:, :, -self.K :] = new.keys
-        values[:, :, -self.K :] = new.values
-        return KeysValues(keys, values, new.mask)
+    def update(self, new: KeysValues) -> KeysValues:
+        """Each self-attention calls this in turn. It gets back the keys and values of all steps."""
+        B, K, entries = self.ancestors.shape
+        _, H, _, d = new.keys.shape  # (B*K, H, 1, d)
+        if self.position == 0:
+            self.past.append(new.keys.new_empty(B, 2, H, self.max_len * K, d))
+        keys, values = self.past[self.layer][..., :entries, :].unbind(1)  # (B, H, entries, d)
+        keys[:, :, -K:] = new.keys.reshape(B, K, H, d).transpose(1, 2)
+        values[:, :, -K:] = new.values.reshape(B, K, H, d).transpose(1, 2)
+        self.layer += 1
+        return new._replace(keys=keys, values=values, mask=self.ancestors[:, None])
 
     def reorder(self, parents: Tensor) -> None:
         """Beam k of document b now continues what was beam parents[b, k]."""
@@ -302,12 +273,37 @@ class KVCache:
                 x[new] = x[old]
             return x[:B]
 
-        # `filled` is a view of self.past, so this moves its rows, but not the unused space.
-        filled = self.past[..., : self.steps * self.K, :]
-        compact(filled)
-        self.past = self.past[:B]
+        for past in self.past:
+            compact(past[..., : self.position * self.K, :])  # the rest of it is not yet in use
+        self.past = [past[:B] for past in self.past]
         self.ancestors = compact(self.ancestors)
-        self.source = compact(self.source)
-        self.source_mask = compact(self.source_mask)
-        old_slots = torch.arange(len(wanted), device=self.past.device)
+        self.sources = [KeysValues(*map(compact, source)) for source in self.sources]
+        old_slots = torch.arange(len(wanted), device=self.ancestors.device)
         return compact(old_slots)
+
+
+def prefill(model: Transformer, source: Tensor, source_mask: Tensor) -> list[KeysValues]:
+    """What `model.encode` gives, but in small groups of documents, to save padding and memory."""
+    B, S = source.shape
+    lengths = source_mask.sum(1).tolist()
+    at_once = max(1, 512 // S) if source.is_cpu else 32  # a CPU is quickest with about 512 tokens
+
+    def with_room_for_all(x: Tensor) -> Tensor:
+        whole = x.new_zeros(B, *x.shape[1:])  # a mask's zeros hide the padding
+        whole[: len(x)] = x
+        return whole
+
+    def copy_in(group: list[KeysValues], first_row: int) -> None:
+        for whole, part in zip(chain(*sources), chain(*group), strict=True):
+            corner = tuple(map(slice, part.shape))  # the group may be shorter
+            whole[first_row:][corner] = part
+
+    # The first group keeps all its padding, so its tensors show how much room the others need.
+    first_group = model.encode(source[:at_once], source_mask[:at_once])
+    sources = [KeysValues(*map(with_room_for_all, layer)) for layer in first_group]
+    del first_group  # or it would stay in memory while the others are encoded
+    for first in range(at_once, B, at_once):
+        rows = slice(first, first + at_once)
+        longest = max(lengths[rows])
+        copy_in(model.encode(source[rows, :longest], source_mask[rows, :longest]), first)
+    return sources

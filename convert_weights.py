@@ -17,9 +17,7 @@ import json
 import os
 import pickle
 import re
-import textwrap
-from dataclasses import replace
-from math import inf
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +26,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from rteafor.beam import Search
-from rteafor.data import DATASETS
 from rteafor.model import ACTIVATIONS, Config, Transformer, sinusoids
 from rteafor.support.files import (
     ADAPTER,
-    HUB_NAME,
     Json,
     as_json,
     check_fetched,
@@ -42,13 +38,15 @@ from rteafor.support.files import (
     read_versioned,
     unfinished_run,
 )
-from rteafor.support.flags import MACHINE_FLAGS, OPTION_FLAGS, Parser, path_name, spelled
+from rteafor.support.flags import Parser, path_name
+from rteafor.support.hf_search import search_from_hf, search_to_hf
 from rteafor.support.leakage import TRAINED_ON
-from rteafor.support.messages import UserError, as_command, notice, reading
-from rteafor.support.scores import labelled, score_table
-from rteafor.support.settings import choose, names, omit, pick
-from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, is_finite, random_model
+from rteafor.support.messages import UserError, as_command, notice, reading, suppress_notices
+from rteafor.support.model_card import model_card
+from rteafor.support.settings import OutOfLimits, choose, names
+from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, random_model
 from rteafor.support.tokenizer import FILES, BartTokenizer, load_tokenizer
+from rteafor.support.weights import is_finite, loose_tensors, put_into
 
 # ---- The config. Ours is on the left, and HF's on the right. -------------------------------------
 
@@ -164,13 +162,16 @@ def weights_from_hf(tensors: dict[str, Tensor], model: Transformer) -> dict[str,
     config = model.config
     hf = {unwrapped(name): x for name, x in tensors.items()}
 
-    # Keep one copy of the embedding. A copy that differs from it stays, and will be refused.
+    # Keep one copy of the embedding.
     copies = [f"{name}.weight" for name in EMBEDDING_NAMES if f"{name}.weight" in hf]
     if copies:
         hf["shared.weight"] = hf.pop(copies[0])
     for name in copies[1:]:
-        if torch.equal(hf[name], hf["shared.weight"]):
-            del hf[name]
+        if not torch.equal(hf.pop(name).nan_to_num(), hf["shared.weight"].nan_to_num()):
+            raise UserError(
+                f"The model's {name} differs from its {copies[0]}, but we have one matrix for "
+                "both. Use a checkpoint whose embeddings and output head were tied in training."
+            )
 
     # A checkpoint may leave out what is never trained: the logits' bias, and PEGASUS's positions.
     bias = hf.get("final_logits_bias", torch.zeros(config.vocab_size))
@@ -192,84 +193,6 @@ def weights_to_hf(model: Transformer) -> dict[str, Tensor]:
     return hf
 
 
-# ---- The search's settings. ----------------------------------------------------------------------
-
-SEARCH_NAMES = {
-    "beam_size": "num_beams",
-    "min_len": "min_length",
-    "max_len": "max_length",
-    "length_penalty": "length_penalty",
-    "no_repeat_ngram": "no_repeat_ngram_size",
-    "early_stopping": "early_stopping",
-    "forced_bos": "forced_bos_token_id",
-    "forced_eos": "forced_eos_token_id",
-}
-# What `generate()` does where a checkpoint is silent. But its 20 tokens would cut any summary, so
-# the longest length is then our own default.
-HF_SEARCH: Json = {"num_beams": 1, "no_repeat_ngram_size": 0}
-# Those that our search lacks, with the value at which each does nothing.
-LACKED = {
-    "do_sample": None,
-    "suppress_tokens": None,
-    "begin_suppress_tokens": None,
-    "bad_words_ids": None,
-    "repetition_penalty": 1,
-    "encoder_repetition_penalty": 1,
-    "encoder_no_repeat_ngram_size": None,
-    "exponential_decay_length_penalty": None,
-    "num_beam_groups": 1,
-}
-# Those that we apply, and those that have no effect on the best summary unless HF samples.
-KNOWN = [
-    *SEARCH_NAMES.values(),
-    *["min_new_tokens", "max_new_tokens", "force_bos_token_to_be_generated"],
-    *["decoder_start_token_id", "bos_token_id", "pad_token_id"],
-    *["temperature", "top_k", "top_p", "typical_p", "num_return_sequences"],
-    *["use_cache", "cache_implementation", "return_dict_in_generate"],
-    *["_from_model_config", "transformers_version"],
-]
-
-
-def search_from_hf(hf_config: Json, generation: Json, config: Config) -> tuple[Search, Json]:
-    """A checkpoint's own search, and those of its settings that ours cannot follow."""
-    hf = settings_in_force(hf_config, generation)
-    settings = {ours: hf[theirs] for ours, theirs in SEARCH_NAMES.items() if theirs in hf}
-    settings["early_stopping"] = hf.get("early_stopping") is True  # HF's may also be "never"
-    unsupported = {key: value for key, value in hf.items() if not can_follow(key, value, config)}
-    return Search(**settings), unsupported
-
-
-def settings_in_force(hf_config: Json, generation: Json) -> Json:
-    if not generation:  # they used to stand in config.json
-        generation = {key: hf_config[key] for key in (*KNOWN, *LACKED) if key in hf_config}
-        generation["_from_model_config"] = True
-    hf = HF_SEARCH | generation
-    for end in "min", "max":
-        if f"{end}_new_tokens" in hf:  # these leave out the start token
-            hf[f"{end}_length"] = hf[f"{end}_new_tokens"] + 1
-    if hf.get("min_length", 0) > hf.get("max_length", inf):
-        hf["min_length"] = hf["max_length"]
-    if hf.get("force_bos_token_to_be_generated") and hf.get("_from_model_config"):
-        hf["forced_bos_token_id"] = hf_config.get("bos_token_id", 0)
-    return hf
-
-
-def can_follow(key: str, value: object, config: Config) -> bool:
-    """Whether our search either applies this setting, or loses nothing by leaving it out."""
-    if value == "never":  # a third kind of early_stopping
-        return False
-    if not value or key in KNOWN or key.startswith("output_"):
-        return True
-    harmless = config.eos_id if key == "eos_token_id" else LACKED.get(key)
-    return value in (harmless, [harmless])  # an id may be given as a list of ids
-
-
-def search_to_hf(search: Search, config: Config) -> Json:
-    hf = {theirs: getattr(search, ours) for ours, theirs in SEARCH_NAMES.items()}
-    hf |= {"pad_token_id": config.pad_id, "eos_token_id": config.eos_id}
-    return hf | {"decoder_start_token_id": config.start_id}
-
-
 # ---- Reading a checkpoint, in HF's format or in ours. --------------------------------------------
 
 AGAIN = "Copy or download it again"
@@ -285,7 +208,7 @@ def load(name: str | Path, mapped: bool = False) -> Summarizer:
     config = load_config(folder)
     with torch.device("meta"):  # shapes without memory, since every weight is about to be replaced
         model = Transformer(config)
-    if added_names(model):  # the checkpoint may lack those, so they need values of their own
+    if added_names(model) or loose_tensors(model):  # the checkpoint may have no values for those
         model = random_model(config, seed=0)
     with reading(f"A file of the model {name}", AGAIN):
         for file in weight_files(folder) + [folder / name for name in FILES]:
@@ -318,7 +241,7 @@ def load_weights(folder: Path, model: Transformer, mapped: bool) -> list[str]:
     if not is_our_format(folder):
         weights = weights_from_hf(weights, model)
     check_weights(weights, model)
-    return model.load_state_dict(weights, strict=False, assign=True).missing_keys
+    return put_into(model, weights)
 
 
 def load_learned(folder: Path) -> set[str]:
@@ -380,14 +303,13 @@ def hf_config(folder: Path) -> Json:
     # HF's search starts with the token that generation_config.json names, else with that file's
     # BOS, else with the token that config.json names. If that one is null, it starts with BOS.
     generation = read_json(folder / "generation_config.json")
-    with_nulls = json.loads((folder / "config.json").read_bytes())
     start = "decoder_start_token_id"
-    if start in generation:
+    if generation.get(start) is not None:
         hf[start] = generation[start]
-    elif "bos_token_id" in generation:
+    elif generation.get("bos_token_id") is not None:
         hf[start] = generation["bos_token_id"]
-    elif start in with_nulls and with_nulls[start] is None:
-        hf[start] = hf.get("bos_token_id", 0)
+    elif start in hf and hf[start] is None:
+        hf[start] = hf.get("bos_token_id") or 0
     return hf
 
 
@@ -398,11 +320,7 @@ def load_search(folder: Path, config: Config) -> tuple[Search, Json]:
         search = Search(**{name: saved[name] for name in names(Search)})
         unsupported = dict(saved.get("unsupported", {}))
     else:
-        hf = read_json(folder / "config.json")
-        generation = read_json(folder / "generation_config.json")
-        search, unsupported = search_from_hf(hf, generation, config)
-        stated = read_json(folder / "tokenizer_config.json").get("model_max_length", inf)
-        search = replace(search, max_source_len=min(stated, config.max_positions))
+        search, unsupported = search_from_hf(folder, config)
 
     for name in "forced_bos", "forced_eos":
         token = getattr(search, name)
@@ -410,8 +328,8 @@ def load_search(folder: Path, config: Config) -> tuple[Search, Json]:
             raise ValueError(f"its {name} is {token!r}")
     try:
         return choose(search, {}), unsupported
-    except UserError as error:  # nobody typed this value, so it is the file that is damaged
-        raise ValueError(str(error).removesuffix(" Change it.")) from error
+    except OutOfLimits as error:  # nobody typed this value, so it is the file that is damaged
+        raise ValueError(error.problem) from error
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -447,8 +365,28 @@ def read_tensors(folder: Path, mapped: bool = False) -> dict[str, Tensor]:
     return tensors
 
 
+def check_sizes(weights: dict[str, Tensor], model: Transformer) -> None:
+    def depth(names: Iterable[str], stack: str) -> int:
+        found = (re.match(rf"{stack}\.layers\.(\d+)", name) for name in names)
+        return len({layer[1] for layer in found if layer})
+
+    ours = model.state_dict()
+    sizes: dict[str, tuple[object, object]] = {}  # the checkpoint's, and the model's
+    for stack in "encoder", "decoder":
+        sizes[f"the number of {stack} layers"] = depth(weights, stack), depth(ours, stack)
+    for name in filter(weights.__contains__, ours):
+        sizes[f"the shape of {name}"] = tuple(weights[name].shape), tuple(ours[name].shape)
+    for what, (stored, wanted) in sizes.items():
+        if stored != wanted:
+            raise UserError(
+                f"The model's tensors do not fit its config: {what} is {stored}, and should be "
+                f"{wanted}. Use the config.json, and the model.py, that they were saved with."
+            )
+
+
 def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
-    remedy = "Use a whole summarization checkpoint, whose embeddings and output head are tied."
+    check_sizes(weights, model)
+    remedy = "Use a whole summarization checkpoint."
     if missing := sorted(model.state_dict().keys() - weights.keys() - set(added_names(model))):
         name = hf_name(missing[0], model.config.family)
         raise UserError(f"The model's tensor {name} is missing. {remedy}")
@@ -485,43 +423,23 @@ def export(summarizer: Summarizer, folder: str | Path) -> None:
         "tokenizer_config": tokenizer_config,
     }
     files = {f"{name}.json": as_json(content) for name, content in json_files.items()}
-    card = model_card(summarizer.run) if summarizer.run else ""
-    if card:
-        files["README.md"] = card.encode()
+    if summarizer.run and is_as_its_run_left_it(summarizer, summarizer.run):
+        files |= model_card(summarizer.run)
     summarizer.write(folder, weights_to_hf(summarizer.model), files)
 
 
-def model_card(run: Path) -> str:
-    """The README.md that the Hub shows, from a run's records. It has no texts and no paths."""
-    from huggingface_hub import ModelCard, ModelCardData, try_to_load_from_cache
-
-    record = read_json(run / "run.json")
-    if record.get("command") != "train":
-        return ""
-    used = record["settings"] | {"steps": record.get("updates") or record["settings"]["steps"]}
-    start = used["model"]
-    dataset = used["dataset"]
-    about = ModelCardData(library_name="transformers", pipeline_tag="summarization")
-    if HUB_NAME.fullmatch(start) and try_to_load_from_cache(start, "config.json"):
-        about.base_model = start
-    if dataset in DATASETS:
-        about.datasets = [DATASETS[dataset][0].partition(":")[0]]
-
-    numbers = {name: x for name, x in used.items() if isinstance(x, int | float)}
-    numbers = omit([*OPTION_FLAGS, *MACHINE_FLAGS], numbers) | pick(["method", "augment"], used)
-    parts = [
-        f"---\n{about.to_yaml()}\n---",
-        f"# {Path(start).name}, trained on {Path(dataset).name}",
-        f"The code of R-TeaFor trained it from {about.base_model or Path(start).name}, with:",
-        f"    {' '.join(spelled(numbers))}",
-    ]
-    if scores := read_json(run / "metrics.json"):
-        rows = f"the first {used['limit']} rows of the" if used.get("limit") else "the"
-        parts.append(f"It scores as follows on {rows} {used['split']} split.")
-        parts.append(textwrap.indent(score_table(labelled("this model", scores)), "    "))
-    if unfinished := unfinished_run(run / "model"):
-        parts.append(str(unfinished))
-    return str(ModelCard("\n\n".join(parts) + "\n"))
+def is_as_its_run_left_it(summarizer: Summarizer, run: Path) -> bool:
+    """Otherwise the run's settings and scores would not be true of it."""
+    try:
+        with suppress_notices():
+            stored = load(run / "model", mapped=True)
+    except UserError:
+        return False
+    ours, theirs = summarizer.model.state_dict(), stored.model.state_dict()
+    is_alike = ours.keys() == theirs.keys() and summarizer.model.config == stored.model.config
+    if not is_alike or summarizer.search != stored.search:
+        return False
+    return all(torch.equal(ours[name].cpu(), theirs[name]) for name in ours)
 
 
 @as_command()

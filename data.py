@@ -124,7 +124,7 @@ def spell(tokenizer: Tokenizer, summary: str) -> str:
 
         "Rain fell .\\nRoads shut ."   ->   "Rain fell.<n>Roads shut."
     """
-    lines = summary.split("\n")
+    lines = re.split("\n|<n>", summary)  # PEGASUS's own data has its line breaks typed as <n>
     if len(lines) == 1:
         return summary
     tidy = [re.sub(r" ([.!?])$", r"\1", line.strip()) for line in lines if line.strip()]

@@ -20,7 +20,7 @@ H heads of width d = D / H, V words in the vocabulary.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -85,6 +85,17 @@ class KeysValues(NamedTuple):
     mask: Tensor  # it broadcasts to (N, H, queries, L)
 
 
+class Cache(Protocol):
+    """The search gives the decoder only the newest token, and this remembers the earlier ones.
+
+    It is beam.KVCache. Training has all the tokens at once, and needs none.
+    """
+
+    position: int  # of the newest token
+
+    def update(self, new: KeysValues) -> KeysValues: ...
+
+
 class Attention(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -112,8 +123,8 @@ class Attention(nn.Module):
         #     true view of B    \
         #     masked view of B  /    true B, then masked B  -->  document B
         #
-        # In self-attention every row has keys of its own, so the reshape changes nothing.
-        N = len(kv.keys)  # B where the rows read documents, and B*G in self-attention
+        # Where every row has keys of its own, the reshape changes nothing.
+        N = len(kv.keys)  # B where a document's rows share their keys, and else B*G
         queries = self.query(x).reshape(N, -1, self.config.width)
         p = self.config.attention_dropout if self.training else 0
         y = attend(self.split_heads(queries), kv.keys, kv.values, kv.mask, p)
@@ -149,16 +160,12 @@ class Layer(nn.Module):
         return self.down(dropout(hidden, p))
 
     def forward(
-        self,
-        x: Tensor,
-        mask: Tensor,
-        source: KeysValues | None = None,
-        update_cache: Callable[[KeysValues], KeysValues] | None = None,  # see beam.KVCache
+        self, x: Tensor, mask: Tensor, source: KeysValues | None = None, cache: Cache | None = None
     ) -> Tensor:
         def attend_to_self(x: Tensor) -> Tensor:
             kv = self.self_attention.keys_values(x, mask)
-            if update_cache:  # in a search, x is only the newest tokens. This adds the earlier ones
-                kv = update_cache(kv)
+            if cache:  # it adds the earlier tokens, and brings its own mask
+                kv = cache.update(kv)
             return self.self_attention(x, kv)
 
         x = self.residual(x, self.self_norm, attend_to_self)
@@ -226,19 +233,29 @@ class Transformer(nn.Module):
         x = self.encoder.final_norm(x)
         return [layer.cross_attention.keys_values(x, mask) for layer in self.decoder.layers]
 
-    def hidden_states(self, sources: list[KeysValues], prefixes: Tensor) -> Tensor:
+    def hidden_states(
+        self, sources: list[KeysValues], prefixes: Tensor, cache: Cache | None = None
+    ) -> Tensor:
         """The decoder's output (B, G, T, D) at each position of prefixes (B, G, T)."""
         B, G, T = prefixes.shape
-        x = self.decoder.add_positions(self.embed(prefixes.flatten(0, 1)))  # (B*G, T, D)
+        first_position = cache.position if cache else 0
+        x = self.embed(prefixes.flatten(0, 1))  # (B*G, T, D)
+        x = self.decoder.add_positions(x, first_position)
         causal = torch.ones(T, T, dtype=torch.bool, device=x.device).tril()  # no query looks ahead
         for layer, source in zip(self.decoder.layers, sources, strict=True):
-            x = layer(x, causal, source)
+            x = layer(x, causal, source, cache)
         return self.decoder.final_norm(x).unflatten(0, (B, G))
 
-    def decode(self, sources: list[KeysValues], prefixes: Tensor) -> Tensor:
+    def decode(
+        self, sources: list[KeysValues], prefixes: Tensor, cache: Cache | None = None
+    ) -> Tensor:
         """Logits (B, G, T, V) for the token after each of those positions."""
-        return self.head(self.hidden_states(sources, prefixes))
+        return self.head(self.hidden_states(sources, prefixes, cache))
 
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
-        """One encoder pass, and then all G prefixes of each document at once."""
+        """One encoder pass, and then all G prefixes of each document at once.
+
+        The search does not come through here, so make your edits in the two steps. It runs `encode`
+        once, and then `decode` on one new token at a time (T = 1), with a cache of the others.
+        """
         return self.decode(self.encode(source, source_mask), prefixes)

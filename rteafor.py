@@ -21,7 +21,8 @@ which runs such a command. These are its steps, each with its function.
     search      beam_search               beam.py               a summary of each test document
     ROUGE       mean_rouge                support/scores.py     their overlap with the references
 
-A Summarizer is a model with its tokenizer and its search. Its `summarize` calls `beam_search`.
+A Summarizer is a model with its tokenizer and its search. Its `search_texts` sorts documents into
+batches, and gives each batch to `beam_search`.
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
@@ -54,15 +55,27 @@ from rteafor.beam import Search
 from rteafor.convert_weights import config_of, export, load  # `export` is for scripts
 from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
 from rteafor.model import Config, Transformer
-from rteafor.support import cpu, devices, files, flags, leakage, settings, sizing, text_checks
+from rteafor.support import (
+    cpu,
+    devices,
+    fingerprint,
+    flags,
+    leakage,
+    methods,
+    settings,
+    sizing,
+    text_checks,
+)
 from rteafor.support.checkpoints import BestInMemory, Checkpoints
 from rteafor.support.messages import UserError, as_command, named
-from rteafor.support.results import EvaluationRun, Result
+from rteafor.support.results import EvaluationRun, Result, summarize_and_score
 from rteafor.support.run import TrainingRun, may_have_begun
 from rteafor.support.scores import mean_rouge, rouge  # and so is `rouge`
+from rteafor.support.search_copy import drop_search_copies
 from rteafor.support.settings import Settings, setting
 from rteafor.support.summarizer import SEARCH, Summarizer, choose_search
 from rteafor.support.validation import Validation
+from rteafor.support.weights import WeightCheck
 
 THIS_FILE = Path(__file__).resolve()
 
@@ -214,8 +227,8 @@ def one_view_loss(logits: Tensor, labels: Tensor, label_smoothing: float) -> Los
 
 
 # A method returns its loss: alone, in a Loss, or in a dict of "loss" and other metrics to log. The
-# loop fills in its arguments by name, which may be `step`, `mask_id`, `keep` or a field of Recipe.
-# Any other that has a default becomes a flag.
+# loop fills in its arguments by name, which may be `step`, `tokenizer`, `mask_id`, `keep` or a
+# field of Recipe. Any other that has a default becomes a flag.
 Method = Callable[..., Tensor | Loss | dict[str, Tensor]]
 
 METHODS: dict[str, Method] = {
@@ -316,8 +329,8 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
         defaults.update(FROM_SCRATCH)
     defaults.update(preset)
     method = chosen_method(chosen)
-    kind = settings.with_own_arguments(Recipe, method, FLAGS)  # Recipe itself, for our methods
-    recipe = settings.choose_recipe(kind, METHODS, method, defaults, chosen, config)
+    kind = methods.with_own_arguments(Recipe, method, FLAGS)  # Recipe itself, for our methods
+    recipe = methods.choose_recipe(kind, METHODS, method, defaults, chosen, config)
 
     # The search is the preset's too, but it keeps to the lengths that the model is trained on.
     search = Search(**settings.pick(SEARCH, preset))
@@ -336,11 +349,11 @@ FP16_PATIENCE = 25
 
 
 def make_optimizer(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
-    """AdamW that decays matrices and embeddings, but not biases and norms."""
+    """AdamW that decays matrices and embeddings, but not biases, norms and single numbers."""
     trained = [p for p in model.parameters() if p.requires_grad]
     groups = [
         {"params": [p for p in trained if p.ndim > 1], "weight_decay": weight_decay},
-        {"params": [p for p in trained if p.ndim == 1], "weight_decay": 0.0},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, betas=(0.9, 0.999), eps=1e-8, fused=True)
 
@@ -380,8 +393,8 @@ class Trainer:
         self.machine = machine
         # By default the method is `paired_forward`. Its arguments, such as alpha, are filled in
         # here, so that it takes only (model, batch, step). It then returns its Loss as a dict.
-        arguments = vars(recipe) | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
-        self.method = settings.bind(recipe.method, arguments, machine.compile)
+        of_model = {name: getattr(summarizer, name) for name in methods.FROM_THE_MODEL}
+        self.method = methods.bind(recipe.method, vars(recipe) | of_model, machine.compile)
         self.batcher = summarizer.batcher(recipe, machine)
         self.validation = Validation(data, summarizer.learned, recipe, self.batcher, machine)
         self.best: Metrics = {"validation_rouge1": -inf, "validation_loss": inf}
@@ -391,12 +404,13 @@ class Trainer:
         self.model = summarizer.model.to(machine.device)
         self.optimizer = make_optimizer(self.model, recipe.weight_decay)
         self.scaler = devices.grad_scaler(machine)  # it only acts in float16
+        self.weight_check = WeightCheck(self.model, self.validation.is_due)
 
     def train_step(self, update: Update) -> Metrics:
         """One update: the micro-batches' gradients add up, and then the weights move."""
         model, optimizer, scaler = self.model, self.optimizer, self.scaler
         torch.manual_seed(update.seed)  # a resumed run draws the same masks and the same dropout
-        devices.drop_search_copies()  # training needs their memory
+        drop_search_copies()  # training needs their memory
         model.train()
         optimizer.zero_grad()
 
@@ -404,6 +418,7 @@ class Trainer:
         for batch in update.batches:
             with devices.autocast(self.machine):
                 metrics = self.method(model, batch.to(self.machine.device), update.step)
+            self.weight_check.watch(metrics["loss"], optimizer, update.step)
             # A micro-batch counts by its share of the update's tokens.
             scaler.scale(metrics["loss"] * batch.weight).backward()
             totals.add(metrics, batch.weight)
@@ -435,6 +450,7 @@ class Trainer:
 
         for update in devices.prefetched(updates):
             metrics = self.train_step(update)
+            self.weight_check.after_update()  # the method must have no weights outside model.py
             # A finite loss can have a gradient that is not finite, so we check the gradient.
             failures = 0 if isfinite(metrics["grad_norm"]) else failures + 1
             if failures > patience:
@@ -487,7 +503,7 @@ def finetune(
     """
     began = time.monotonic()
     others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
-    kind = settings.with_own_arguments(Recipe, chosen_method(chosen), FLAGS)
+    kind = methods.with_own_arguments(Recipe, chosen_method(chosen), FLAGS)
     settings.check_keywords(chosen, [*settings.names(kind), *SEARCH, *others])
     config = summarizer.model.config
     preset_values = {} if preset is None else PRESETS[settings.one_of("preset", preset, PRESETS)]
@@ -533,23 +549,23 @@ def load_to_search(typed: flags.Flags) -> tuple[flags.Options, Summarizer, devic
     return options, summarizer, machine
 
 
-def evaluation(typed: flags.Flags) -> Result:
-    """For `python rteafor.py evaluate`, which scores a model that has been trained already."""
+def evaluate(typed: flags.Flags) -> None:
+    """`python rteafor.py evaluate`, which scores a model that has been trained already."""
     options, summarizer, machine = load_to_search(typed)
     split = flags.choose_split("evaluate", typed)
-    options = replace(options, split=split, code=files.code_fingerprint(THIS_FILE))
+    options = replace(options, split=split, code=fingerprint.code_fingerprint(THIS_FILE))
     rows = read_data(options, [split])[split]
     run = EvaluationRun(options, machine, summarizer, rows)
     flags.announce(run.settings)
-    return Result(run, summarizer)
+    result = Result(run, summarizer)
+    summarize_and_score(result)
+    result.publish()
+    result.show()
 
 
 def other_command(command: str, typed: flags.Flags) -> None:
     if command == "evaluate":
-        result = evaluation(typed)
-        search_and_score(result)
-        result.publish()
-        result.show()
+        evaluate(typed)
     else:
         from rteafor.extras.commands import OTHER_COMMANDS  # summarize, explain and score
 
@@ -571,8 +587,10 @@ def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, de
         options,
         split=flags.choose_split("train", typed),
         method_name=method.name,
+        method_file=method.file,
+        unused_settings=tuple(methods.unused_settings(method.function, METHODS.values(), Recipe)),
         variant=flags.choose_variant(typed, method.function),
-        code=files.code_fingerprint(THIS_FILE, method.file),
+        code=fingerprint.code_fingerprint(THIS_FILE, method.file),
         began=time.monotonic(),
     )
     config = options.scratch or config_of(options.model)  # the model's sizes
@@ -597,7 +615,7 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
     data = run.data()  # without any training row that repeats a validation or test row
     run.check_machine()
     with run.locked():
-        run.announce(settings.unused_settings(recipe.method, METHODS.values(), Recipe))
+        run.announce()
         summarizer = run.starting_model
         if summarizer is None or recipe.hours is not None or run.options.is_ablation:
             from rteafor.extras import departures  # the paper's recipe has none of these three
@@ -609,16 +627,6 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
         with Checkpoints(run, trainer) as checkpoints:
             for metrics, is_best in trainer.fit(checkpoints.done):
                 checkpoints.after_update(metrics, is_best)  # log it, and now and then save
-
-
-def search_and_score(result: Result) -> None:
-    """Summarize the test documents, and score the summaries, unless that was done before."""
-    if result.is_finished():
-        return
-    with result.run.locked():
-        summaries = result.summarize()  # by `beam_search`, in Summarizer.search_batches
-        scored, references = result.to_score(summaries)  # only rows that it has not learned
-        result.save(summaries, mean_rouge(scored, references, progress=sys.stderr.isatty()))
 
 
 @as_command()  # it turns a UserError into a message and an exit code
@@ -642,9 +650,15 @@ def main(argv: list[str] | None = None) -> None:
         return
 
     # 3. The weights with the best validation ROUGE summarize the test documents, and are scored.
-    summarizer = run.best_model()
+    summarizer = run.load_best_model()
+    run.delete_checkpoint()  # only now that the model is known to be whole
     result = Result(run, summarizer)
-    search_and_score(result)
+    if not result.is_finished():
+        with result.in_progress() as journal:
+            documents = [row.document for row in run.to_summarize]
+            summaries = summarizer.search_texts(documents, machine, journal)  # by `beam_search`
+            rouge = mean_rouge(*result.to_score(summaries))  # but not of rows that it has learned
+            result.save(summaries, rouge)
     result.publish()  # predictions.jsonl and metrics.json, in the run's folder
     result.show()
 

@@ -13,10 +13,12 @@ import torch
 import rteafor
 from rteafor import data
 from rteafor.beam import beam_search
-from rteafor.convert_weights import config_to_hf, search_to_hf
-from rteafor.support.devices import DTYPES, for_search, release_memory
+from rteafor.convert_weights import config_to_hf
+from rteafor.support.devices import DTYPES, release_memory
 from rteafor.support.files import locate
+from rteafor.support.hf_search import search_to_hf
 from rteafor.support.leakage import TrainingData
+from rteafor.support.search_copy import for_search
 from rteafor.support.tokenizer import BartTokenizer, Tokenizer
 
 from .workload import RANDOM, Workload
@@ -74,7 +76,7 @@ def hf_training(work: Workload) -> Job:
         clean, masked = model(source, mask, views, use_cache=False).logits.chunk(2)
         return rteafor.rteafor_loss(clean, masked, batch.labels, check=False)
 
-    work = replace(work, machine=replace(work.machine, compile=False, onednn=False))
+    work = replace(work, machine=replace(work.machine, compile=False))
     trainer, updates = trainer_for(work, method)
     trainer.model = trainer.summarizer.model = load_hf(work, torch.float32)
     trainer.optimizer = rteafor.make_optimizer(trainer.model, work.recipe.weight_decay)

@@ -11,9 +11,10 @@ from torch import Tensor
 
 import rteafor
 from rteafor.data import Batch, Batcher
-from rteafor.support.devices import Machine, for_search
+from rteafor.support.devices import Machine
 from rteafor.support.flags import Parser
 from rteafor.support.messages import as_command
+from rteafor.support.search_copy import for_search
 
 from .workload import test_pairs
 

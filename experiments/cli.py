@@ -7,12 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rteafor import FLAGS, METHODS, PRESETS, Recipe, read_settings
-from rteafor.extras.origins import starting_model
 from rteafor.support.cpu import keep_freed_memory
 from rteafor.support.devices import WORLD_SIZE
 from rteafor.support.files import staged
 from rteafor.support.flags import (
-    NAMES,
     RUNTIME_SETTINGS,
     Flags,
     Parser,
@@ -50,7 +48,6 @@ def parse(words: list[str]) -> Flags:
     add("recipe", choices=RECIPES, type=str.lower, metavar="RECIPE")
     add("--demo", action="store_true", help="on the synthetic demo, not at the paper's scale")
     add("--seeds", type=int, help="runs of each row, counting up from --seed")
-    add("--trained", nargs="+", type=path_name, default=[], help="measure these models; train none")
     add("--list", action="store_true", help="only print the training commands")
     add("--redraw", action="store_true", help="only draw again from the saved numbers")
     about = "for compare, a method or a row to subtract (default: teacher forcing, else the first)"
@@ -120,16 +117,6 @@ def check_flags(typed: Flags, recipe: Experiment, shared: Flags) -> None:
         raise UserError(f"This recipe sets {flag(min(clash))} itself. Leave that flag out.")
     if recipe.seeds is None and typed["seeds"]:
         raise UserError("This recipe looks at one seed. Leave out --seeds; --seed chooses which.")
-    if not typed["trained"]:
-        return
-    if recipe.seeds is not None:
-        able = ", ".join(name for name, other in RECIPES.items() if other.seeds is None)
-        raise UserError(f"This recipe trains its own models. --trained goes with {able}.")
-    unused = [name for name in shared if name == "model" or name not in NAMES["evaluate"]]
-    if typed["list"]:
-        unused.append("list")
-    if unused:
-        raise UserError(f"With --trained nothing is trained. Leave out {flag(unused[0])}.")
 
 
 def at_scale(recipe: Experiment, shared: Flags) -> Flags:
@@ -167,16 +154,14 @@ def with_steps_for_hours(recipe: Experiment, common: Flags, folder: Path) -> Fla
 # ---- From the runs to their results. -------------------------------------------------------------
 
 
-def title(common: Flags, trained: list[str]) -> str:
+def title(common: Flags) -> str:
     dataset = common.get("dataset", "the paper's data")
     if dataset == "demo":
         return "The demo: synthetic text, which says nothing about real summaries"
     if "dataset" not in common:
         return dataset
     options, _ = choose_options(common, PRESETS)
-    used = [starting_model(name) for name in trained] or [options.model]
-    model_names = " and ".join(dict.fromkeys(Path(model).name for model in used))
-    return one_line(f"{model_names} on {Path(dataset).name}")
+    return one_line(f"{Path(options.model).name} on {Path(dataset).name}")
 
 
 def comparisons_of(recipe: Experiment, labels: list[str]) -> list[Comparison]:
@@ -190,7 +175,7 @@ def comparisons_of(recipe: Experiment, labels: list[str]) -> list[Comparison]:
 def results_of(name: str, recipe: Experiment, runs: dict[str, list[lab.Measured]]) -> Results:
     comparisons = comparisons_of(recipe, list(runs))
     numbers = {label: [run.numbers for run in row] for label, row in runs.items()}
-    made = [run for row in numbers.values() for run in row if "command" in run]
+    made = [run for row in numbers.values() for run in row]
     has_samples = name == "compare" and lab.have_texts(runs)
     return {
         "format_version": FORMAT_VERSION,
@@ -206,7 +191,6 @@ def results_of(name: str, recipe: Experiment, runs: dict[str, list[lab.Measured]
 
 def experiment(typed: Flags) -> None:
     name = typed["recipe"]
-    trained = typed["trained"]
     shared, swept = split_flags(typed)
     recipe = with_rows(typed, shared, swept)
     check_flags(typed, recipe, shared)
@@ -214,7 +198,8 @@ def experiment(typed: Flags) -> None:
     seeds = recipe.seeds or 1
     if typed["seeds"] is not None:
         seeds = number("seeds", typed["seeds"], int, low=1, high=100)
-    key = [sorted(omit(RUNTIME_SETTINGS, common).items()), seeds, trained, recipe.comparisons]
+    # The key's shape names the folders that users have, so it must not change.
+    key = [sorted(omit(RUNTIME_SETTINGS, common).items()), seeds, [], recipe.comparisons]
     folder = Path(typed["out"] or folder_for(name, "results", key)).expanduser()
     if typed["redraw"]:
         report.show(name, folder)
@@ -222,7 +207,7 @@ def experiment(typed: Flags) -> None:
 
     if "hours" in common:
         common = with_steps_for_hours(recipe, common, folder)
-    planned = {} if trained else plan(recipe, common, seeds)
+    planned = plan(recipe, common, seeds)
     if typed["list"]:
         print("\n".join(lab.command_line(run) for row in planned.values() for run in row))
         return
@@ -234,15 +219,10 @@ def experiment(typed: Flags) -> None:
 
     # A folder under runs/ is named by its command, and follows that command's data and models.
     laboratory = lab.Lab(folder, recipe.measures, earlier if typed["out"] else None)
-    if trained:
-        first_row = next(iter(recipe.rows.values()))
-        runs = laboratory.measure_given(trained, common | pick(["split"], first_row))
-    else:
-        runs = laboratory.train(planned)
+    runs = laboratory.train(planned)
     results = results_of(name, recipe, runs)
-    results["title"] = title(common, trained)
-    # The recipe's own --model is for the runs that it trains.
-    results["flags"] = shlex.join(spelled(omit(["model"], common) if trained else common))
+    results["title"] = title(common)
+    results["flags"] = shlex.join(spelled(omit(["resume"], common)))
     results["inputs"] = laboratory.inputs
     with staged(folder) as stage:
         (stage / "results.json").write_text(json.dumps(results, indent=1) + "\n")

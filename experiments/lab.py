@@ -1,14 +1,18 @@
-"""Makes a recipe's runs. Each is an ordinary command, so one that is finished is only measured.
+"""Makes a recipe's runs. Each is made by its own printed command, in a process of its own.
 
-A run's measurements live with the run. A copy, with no text, is kept in the recipe's folder: it can
-be committed, and a study that takes days goes on from it on any machine. Several processes may be
-given the same command, and each takes a run that no other is making.
+So a run shares nothing with the one before it, and one that is finished is only measured. Its
+numbers go to kept/ in the recipe's folder. They have no text, so they can be committed, and a study
+that takes days goes on from them on any machine. Several processes may be given the same recipe,
+and each takes a run that no other is making.
 """
 
 import gc
 import json
+import os
 import shlex
 import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,16 +22,17 @@ from typing import cast
 import numpy as np
 import torch
 
-from rteafor import Recipe, evaluation, read_data, read_settings, search_and_score, train
+from rteafor import THIS_FILE, Recipe, read_data, read_settings
 from rteafor.convert_weights import load
 from rteafor.data import Row
 from rteafor.extras import comparison, departures
-from rteafor.extras.old_formats import used_fingerprints
+from rteafor.support.checkpoints import on_signals_to_stop
 from rteafor.support.files import as_json, contents, digest, read_versioned, write_files
+from rteafor.support.fingerprint import fingerprint_now
 from rteafor.support.flags import RUNTIME_SETTINGS, Flags, spelled
-from rteafor.support.messages import UserError, note, notice, reading
+from rteafor.support.messages import UserError, note, notice, reading, suppress_notices
 from rteafor.support.results import Result, has_result
-from rteafor.support.run import LOCK, SOFT_LOCK, InUse, TrainingRun
+from rteafor.support.run import LOCK, SOFT_LOCK, InUse, TrainingRun, used_fingerprints
 from rteafor.support.scores import ROUGES
 from rteafor.support.settings import omit, pick
 
@@ -47,18 +52,38 @@ class Measured:
     folder: Path | None = None
 
 
-def command_line(flags: Flags, command: str = "train") -> str:
-    return f"python rteafor.py {command} {shlex.join(spelled(flags))}"
+def command_line(flags: Flags) -> str:
+    return f"python rteafor.py train {shlex.join(spelled(flags))}"
 
 
-def run_name(flags: Flags, command: str = "train") -> str:
+def run_name(flags: Flags) -> str:
     """Its command, without the flags that change no result."""
-    return command_line(omit(RUNTIME_SETTINGS, flags), command)
+    return command_line(omit(RUNTIME_SETTINGS, flags))
 
 
 def flags_in(name: str) -> frozenset[str]:
-    """So that their order does not matter. Release 0.1 did not name the default method."""
+    """So that neither their order matters, nor whether the default method is named."""
     return frozenset(name.split(" --")) - {"method rteafor"}
+
+
+def run_command(flags: Flags) -> int:
+    """Returns its exit code. Standard output is for the recipe's report, so it gets none."""
+    words = [sys.executable, str(THIS_FILE), "train", *spelled(flags)]
+    signals = []
+    with subprocess.Popen(words, stdout=sys.stderr) as process:
+
+        def pass_on(number: int, frame: object) -> None:
+            signals.append(number)
+            if os.name != "nt":  # there this would kill it unsaved, and Ctrl-C reaches it anyway
+                process.terminate()
+
+        with on_signals_to_stop(pass_on):
+            exit_code = process.wait()
+    if signals:
+        return 128 + signals[0]
+    if exit_code < 0:  # it had no chance to say so itself
+        raise UserError(f"Signal {-exit_code} killed the run. Type the same command to go on.")
+    return exit_code
 
 
 def read_kept(path: Path) -> RunNumbers:
@@ -79,9 +104,14 @@ def open_run(flags: Flags) -> tuple[TrainingRun, Recipe]:
     return TrainingRun(options, recipe, search, machine, splits, summarizer), recipe
 
 
-def updates_that_fit(flags: Flags) -> int:
+def free_memory() -> None:
+    """A run's sizes come from the memory that is free."""
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def updates_that_fit(flags: Flags) -> int:
+    free_memory()
     run, recipe = open_run(flags)
     with run.locked():
         _, recipe = departures.prepare(run, run.data(), recipe)
@@ -129,14 +159,13 @@ class Lab:
         if self.earlier is None:
             return
         planned = set(map(flags_in, names))
-        stored = self.earlier.get("inputs") or self.earlier.get("commands") or ["unknown models"]
-        for name in stored:
+        for name in self.earlier["inputs"]:
             if flags_in(name) not in planned:
                 raise UserError(f"{self.folder} holds other results, of: {name}. {ANOTHER_OUT}")
 
     def check_inputs(self, name: str, fingerprints: dict[str, str]) -> None:
         self.inputs[name] = fingerprints
-        stored = self.earlier.get("inputs", {}) if self.earlier else {}
+        stored = self.earlier["inputs"] if self.earlier else {}
         before = {flags_in(other): x for other, x in stored.items()}.get(flags_in(name), {})
         if changed := [what for what in before if before[what] != fingerprints.get(what)]:
             problem = f"{self.folder} holds other results: the {changed[0]} differed"
@@ -147,11 +176,14 @@ class Lab:
         self.check_names(run_name(flags) for row in plan.values() for flags in row)
         seeds = range(len(next(iter(plan.values()))))
         todo = [(label, seed) for seed in seeds for label in plan]
+        places = {run: place for place, run in enumerate(todo, 1)}
         done = {}
         while todo:
             label, seed = todo.pop(0)
+            flags = plan[label][seed]
+            note(f"\nThis is run {places[label, seed]} of {len(places)}.\n{command_line(flags)}")
             try:
-                done[label, seed] = self.make(plan[label][seed])
+                done[label, seed] = self.make(flags)
             except InUse as error:
                 notice(f"{error} Until then, other runs go first.")
                 todo.append((label, seed))
@@ -159,71 +191,109 @@ class Lab:
         return {label: [done[label, seed] for seed in seeds] for label in plan}
 
     def make(self, flags: Flags) -> Measured:
-        gc.collect()
-        torch.cuda.empty_cache()  # a run's sizes come from the memory that is free
-        note(f"\n{command_line(flags)}")
-        run, recipe = open_run(flags)
         name = run_name(flags)
-        check_rows(run.to_summarize)
-        model = pick(["starting model"], run.fingerprints)
-        self.check_inputs(name, used_fingerprints(run.rows) | model)
-
-        path = self.kept_path(run)
-        if path.exists() and not has_result(run.folder):
-            return Measured(read_kept(path))
-        kept_names = [] if path.exists() else self.kept_names()
-        if name in kept_names:
-            notice(f"Runs in {self.kept} were made by other code or data, so they are made again.")
-
-        if not run.has_finished_training():
-            train(run, recipe)
-        result = Result(run, run.best_model())
+        run = self.open(flags)
+        kept = self.find_kept(run)
         if has_result(run.folder):
             note(f"{run.folder} is finished, so it is only measured.")
+        elif kept:
+            return Measured(self.keep(run, kept))
         else:
-            search_and_score(result)
-            result.publish()
-        numbers = measures.measured(result, self.kinds)
+            if name in self.kept_names():
+                notice(
+                    f"Runs in {self.kept} were made by other code or data, so they are made again. "
+                    "After an edit that changes no result, --resume keeps them."
+                )
+            check_can_start(run)
+            folder = run.folder
+            del run  # with its data and its model
+            free_memory()
+            exit_code = run_command(flags)
+            if exit_code == InUse.exit_code:
+                raise InUse(f"Another process has just taken {folder}.")
+            if exit_code:
+                raise SystemExit(exit_code)  # the command has said why
+            run = self.open(flags)
+            check_is_unedited(run)
+        return self.measure(run, name, kept)
+
+    def open(self, flags: Flags) -> TrainingRun:
+        free_memory()
+        with suppress_notices():  # the run's own command gives them
+            run, _ = open_run(flags)
+        check_rows(run.to_summarize)
+        model = pick(["starting model"], run.fingerprints)
+        self.check_inputs(run_name(flags), used_fingerprints(run.rows) | model)
+        return run
+
+    def measure(self, run: TrainingRun, name: str, kept: RunNumbers | None) -> Measured:
+        run.record_code()
+        result = Result(run, run.load_best_model())
+        numbers = kept or RunNumbers(documents=[])
+        is_same_measure = run.options.resume or numbers.get("measured_by") == measures.code()
+        if numbers.get("result") != result.name or not is_same_measure:
+            numbers = measures.measured(result, self.kinds)
         numbers["format_version"] = FORMAT_VERSION
         numbers["command"] = name
         numbers["code"] = run.record["code"]
         numbers["measures"] = measures.VERSION
-        compact = json.dumps(numbers, separators=(",", ":")) + "\n"
-        write_files(self.kept, {path.name: compact.encode()})
+        numbers["result"] = result.name
+        numbers["measured_by"] = measures.code()
+        numbers = self.keep(run, numbers)
         if "scores" not in numbers:
             return Measured(numbers)
         documents = [row.document for row in comparison.in_order(result.scored)]
         documents = [self.texts.setdefault(document, document) for document in documents]
         return Measured(numbers, measures.predictions(result), documents, run.folder)
 
-    def kept_path(self, run: TrainingRun) -> Path:
+    # ---- The kept numbers. A file is named by all that its numbers rest on. ----------------------
+
+    def kept_path(self, run: TrainingRun, code: str) -> Path:
         options = run.options
         decoding = [run.search, options.split, options.limit, self.kinds, measures.VERSION]
-        return self.kept / f"{run.default_folder().name}-{digest([repr(decoding)])[:8]}.json"
+        return self.kept / f"{run.default_folder(code).name}-{digest([repr(decoding)])[:8]}.json"
+
+    def find_kept(self, run: TrainingRun) -> RunNumbers | None:
+        """Those of this code. With --resume, else the newest that differ only in their code."""
+        path = self.kept_path(run, run.options.code)
+        if path.exists():
+            return read_kept(path)
+        if run.options.resume:
+            for path in sorted(self.kept.glob("*.json"), key=lambda path: -path.stat().st_mtime):
+                numbers = read_kept(path)
+                if any(path == self.kept_path(run, code) for code in numbers.get("code", [])):
+                    return numbers
+        return None
+
+    def keep(self, run: TrainingRun, numbers: RunNumbers) -> RunNumbers:
+        """Store them under this code, so that --resume need be typed only once."""
+        code = run.options.code
+        if numbers["code"][-1] != code:
+            numbers["code"] = [*numbers["code"], code]
+        path = self.kept_path(run, code)
+        compact = json.dumps(numbers, separators=(",", ":")) + "\n"
+        write_files(self.kept, {path.name: compact.encode()})
+        return read_kept(path)
 
     def kept_names(self) -> list[str]:
         return [read_kept(path)["command"] for path in self.kept.glob("*.json")]
 
-    def measure_given(self, models: list[str], flags: Flags) -> dict[str, list[Measured]]:
-        """Models that were trained elsewhere, on the rows that none of them has learned."""
-        typed = {model: flags | {"model": model} for model in models}
-        names = {model: run_name(typed[model], "evaluate") for model in models}
-        self.check_names(names.values())
-        results = {}
-        for model in models:
-            result = evaluation({"split": "test"} | typed[model])
-            self.check_inputs(names[model], result.run.fingerprints)
-            label = model
-            if unfinished := result.run.unfinished:
-                label += f" (update {unfinished.weights_of_update} of {unfinished.planned_updates})"
-            results[label] = result
 
-        unseen = set.intersection(*(set(one.scored) for one in results.values()))
-        for result in results.values():
-            result.scored = [row for row in result.scored if row in unseen]
-            check_rows(result.scored)
-        measured = {label: measures.measured(x, self.kinds) for label, x in results.items()}
-        return {label: [Measured(numbers)] for label, numbers in measured.items()}
+def check_can_start(run: TrainingRun) -> None:
+    """It is quicker to find out here than by starting the command."""
+    check_is_unedited(run)
+    with run.locked():
+        pass
+
+
+def check_is_unedited(run: TrainingRun) -> None:
+    """Each command reads the files anew, and runs of different code would not compare."""
+    options = run.options
+    if not options.resume and fingerprint_now(THIS_FILE, options.method_file) != options.code:
+        raise UserError(
+            "The code has been edited since this experiment began. Undo the edit and type the "
+            "command again, or add --resume if the edit changes no result."
+        )
 
 
 def have_texts(runs: dict[str, list[Measured]]) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import ceil
@@ -13,18 +14,15 @@ from typing import cast
 import numpy as np
 
 import rteafor
-from rteafor import search_and_score
 from rteafor.extras import comparison, corpus
 from rteafor.extras.tables.predictions import from_line
-from rteafor.support.files import code_fingerprint, digest, read_versioned, write_files
+from rteafor.support.fingerprint import code_fingerprint
 from rteafor.support.leakage import document_hash
 from rteafor.support.messages import UserError, reading
-from rteafor.support.results import Result
-from rteafor.support.run import record_bytes
+from rteafor.support.results import Result, summarize_and_score
 
 from . import prefixes, webnlg, wrong_word
 from .results import (
-    FORMAT_VERSION,
     Curves,
     LengthTrial,
     RunExposure,
@@ -39,15 +37,20 @@ from .results import (
 
 VERSION = 2  # raise it when a measure's meaning changes, so that lab.py drops its saved numbers
 EDGES = np.linspace(-1, 1, 41)  # of the similarities' histograms
-CURVES = {"nll": "NLL in training", "kl": "KL in training", "validation_loss": "Validation loss"}
+CURVES = {
+    "nll": "NLL in training\n(the loss, if a method logs no NLL)",
+    "kl": "KL in training",
+    "validation_loss": "Validation loss",
+}
 MOST_POINTS = 100  # of a curve
 
 
 def searched(result: Result, **changes: object) -> Result:
     """The finished result of the same model and rows, with some settings of the search changed."""
+    search = result.summarizer.chosen_search(changes, plain_search=True)
     other = copy(result)
-    other.search = result.summarizer.chosen_search(changes, plain_search=True)
-    search_and_score(other)
+    other.summarizer = replace(result.summarizer, search=search)
+    summarize_and_score(other)
     return other
 
 
@@ -84,7 +87,7 @@ def greedy(result: Result) -> Table:
 def probe(result: Result) -> prefixes.Probe:
     summarizer = result.summarizer
     pairs = [(row.document, row.summary) for row in comparison.in_order(result.scored)]
-    max_len = result.run.settings.get("max_target_len", summarizer.search.max_len)
+    max_len = result.run.settings["max_target_len"]
     return prefixes.Probe(summarizer, pairs, max_len, result.run.machine)
 
 
@@ -140,6 +143,8 @@ def curves(run_or_log: Path) -> Curves:
     with reading(path):
         *whole_lines, _ = log.split(b"\n")  # a run that is going may have written half a line
         lines = list(map(json.loads, whole_lines))
+        for line in lines:
+            line.setdefault("nll", line["loss"])
         for name in CURVES:
             logged = [line for line in lines if line.get(name) is not None]
             steps = [line["step"] for line in logged]
@@ -208,23 +213,13 @@ MEASURES: dict[str, Callable[[Result], object]] = {
 }
 
 
-def cached(result: Result, kind: str) -> object:
-    """A measure is taken once, and kept in the run's measures/ under a hash of all it rests on."""
-    run = result.run
-    code = code_fingerprint(rteafor.THIS_FILE, Path(__file__).resolve())
-    path = run.folder / "measures" / f"{kind}-{digest([result.name, code])}.json"
-    if not path.exists():
-        stored = json.dumps({"format_version": FORMAT_VERSION, kind: MEASURES[kind](result)})
-        with run.locked():
-            if not record_bytes(run.folder):
-                run.update_record()
-            write_files(path.parent, {path.name: stored.encode()})
-    with reading(path, "Delete it, and it will be measured again"):
-        return read_versioned(path, FORMAT_VERSION)[kind]
+def code() -> str:
+    """The fingerprint of the code that takes the measures, so that an edited one is taken again."""
+    return code_fingerprint(rteafor.THIS_FILE, Path(__file__).resolve())
 
 
 def measured(result: Result, kinds: list[str]) -> RunNumbers:
-    numbers = {kind: cached(result, kind) for kind in kinds}
+    numbers = {kind: MEASURES[kind](result) for kind in kinds}
     rows = comparison.in_order(result.scored)
     # Rows that share an id or a document are not independent, so intervals take them as one group.
     identifiers = [[("id", row.id), ("text", document_hash(row.document))] for row in rows]

@@ -16,7 +16,8 @@ from torch import Tensor
 from rteafor import Summarizer
 from rteafor.beam import KVCache
 from rteafor.data import Batch, Batcher, Pair, spell
-from rteafor.support.devices import Machine, for_search
+from rteafor.support.devices import Machine
+from rteafor.support.search_copy import for_search
 from rteafor.support.text_checks import are_cut
 
 # Where a wrong word comes from, and the share of the prefix that is wrong. None is ever <mask>.
@@ -142,7 +143,7 @@ class Probe:
                 logits = cache.next_logits(tokens).float()  # (B, 2, V)
                 is_right = logits.argmax(-1) == batch.labels[:, step, None]  # (B, 2)
                 distributions = cosine(logits.softmax(-1))
-                outputs = cosine(decoder_outputs.pop().float())
+                outputs = cosine(decoder_outputs.pop().squeeze(2).float())
                 steps.append(torch.stack([*is_right.unbind(1), distributions, outputs], dim=-1))
 
                 if step < self.bos_len:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rteafor.extras.comparison import verdict
 from rteafor.extras.intervals import Interval
+from rteafor.extras.old_formats import todays_results
 from rteafor.support.files import contents, read_versioned, staged
 from rteafor.support.flags import spelled
 from rteafor.support.messages import UserError, aligned, one_line, reading, side_by_side
@@ -35,7 +36,7 @@ def rouge(results: Results) -> str:
     last_column = "the paper, on its data" if published else ""
     header = ["", "seeds", *ROUGE_NAMES.values(), "validation loss", "words", "minutes"]
     has_updates = all("updates" in row["runs"][0] for row in results["rows"].values())
-    if has_updates:  # results of earlier releases lack them
+    if has_updates:
         header.append("updates")
     table = [[*header, last_column]]
     for label, row in results["rows"].items():
@@ -45,9 +46,9 @@ def rouge(results: Results) -> str:
         minutes = fmean(run["seconds"] for run in runs) / 60
         paper = " / ".join(f"{score:.2f}" for score in published.get(label, []))
         figures = [f"{loss:.4f}", f"{words:.1f}", f"{minutes:.1f}"]
-        if has_updates:  # under --hours, each run has a count of its own
-            updates = [run["updates"] for run in runs]
-            figures.append(" to ".join(map(str, sorted({min(updates), max(updates)}))))
+        if has_updates:
+            updates = sorted({run["updates"] for run in runs})
+            figures.append(" or ".join(map(str, updates)))
         table.append([label, str(len(runs)), *score_cells(row["mean"]), *figures, paper])
         if "best_rouge1" in row["mean"]:
             best = {name: row["mean"][f"best_{name}"] for name in ROUGE_NAMES}
@@ -105,7 +106,8 @@ def questions(results: Results) -> str:
 
 
 def resumed(results: Results) -> str:
-    return "\n  ".join(["Other code began these runs:", *results["resumed"]])
+    heading = "Other code made all or part of these runs, and --resume kept them:"
+    return "\n  ".join([heading, *results["resumed"]])
 
 
 def samples(results: Results) -> str:
@@ -212,12 +214,7 @@ def read(name: str, folder: Path) -> Results:
         remedy = "Name their folder with --out, or run the recipe without --redraw."
         raise UserError(f"There are no results in {folder}. {remedy}")
     with reading(path, "Move it away, or name another --out"):
-        results = read_versioned(path, FORMAT_VERSION)
-        # The first release had one baseline a row, and no intervals but ROUGE's.
-        for label, entry in results.get("differences", {}).items():
-            entry.setdefault("row", label)
-        for row in results.get("exposure", {}).values():
-            row.setdefault("against", {})
+        results = todays_results(read_versioned(path, FORMAT_VERSION))
     if results.get("recipe") != name:
         problem = f"{folder} holds the results of {results.get('recipe')}"
         raise UserError(f"{problem}. Name another --out.")
@@ -250,7 +247,7 @@ def show(name: str, folder: Path) -> None:
         report = "\n\n".join(["\n".join(filter(None, heading)), *tables])
         (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
         for plot in recipe.plots:
-            if plots.PLOTS[plot].needs in results:  # the first release took fewer measures
+            if plots.PLOTS[plot].needs in results:
                 plots.save(plot, results, stage)
         numbers = contents(folder) & {"results.json", "examples.jsonl"}
         files = sorted(numbers | contents(stage))

@@ -72,6 +72,8 @@ class RunNumbers(TypedDict, total=False):
     command: str
     code: list[str]
     measures: int  # their version
+    result: str  # the name of the result that was measured
+    measured_by: str  # the fingerprint of the code that did so
     documents: Required[list[int]]  # for each row, a number that the rows of a document share
     scores: RunScores
     greedy: Table  # (rows, scores), with one beam
@@ -133,7 +135,7 @@ class Results(TypedDict, total=False):
     title: str
     flags: str
     commands: list[str]
-    resumed: list[str]  # the commands whose runs other code began
+    resumed: list[str]  # the commands whose runs other code made, wholly or in part
     inputs: dict[str, dict[str, str]]  # for each run, the fingerprints of its data and its model
     pictured: list[str]
     samples: list[dict[str, str]]

@@ -10,10 +10,11 @@ from itertools import product
 
 import rteafor
 from rteafor.extras import ablations
-from rteafor.support import settings
+from rteafor.support import methods
 from rteafor.support.flags import Flags, method_named
 from rteafor.support.messages import UserError, flag
-from rteafor.support.settings import arguments, omit
+from rteafor.support.methods import arguments
+from rteafor.support.settings import omit
 
 from .results import Comparison
 
@@ -27,7 +28,7 @@ def plain(label: str) -> str:
 
 def unused_settings(method: str, flags: Flags) -> list[str]:
     function = method_named(method, rteafor.METHODS).function
-    of_recipe = settings.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
+    of_recipe = methods.unused_settings(function, rteafor.METHODS.values(), rteafor.Recipe)
     of_other_methods = omit([*rteafor.FLAGS, *arguments(function)], flags)
     return [*of_recipe, *ablations.unused_settings(function), *of_other_methods]
 

@@ -114,19 +114,19 @@ def write_on(
     tokenizer = summarizer.tokenizer
     positions = summarizer.model.config.max_positions
     bos = [] if search.forced_bos is None else [search.forced_bos]
-    prefixes = {}
+    opening_ids = {}
     for row, opening in enumerate(openings):
         ids = tokenizer.encode(spell(tokenizer, opening.strip()))
-        prefixes[row] = bos + ids[: positions // 2]
-    longest = max(map(len, prefixes.values()), default=0)
+        opening_ids[row] = bos + ids[: positions // 2]
+    longest = max(map(len, opening_ids.values()), default=0)
     search = replace(search, min_len=0, max_len=min(positions, longest + search.max_len))
 
     limit = search.max_source_len
     sources = {row: encode(tokenizer, document, limit) for row, document in enumerate(documents)}
     texts = {}
-    for batch in summarizer.search_batches(sources, search, machine, prefixes):
+    for batch in summarizer.search_batches(sources, search, machine, opening_ids):
         for row, pool in batch.items():
-            forced = tokenizer.decode(prefixes[row])
+            forced = tokenizer.decode(opening_ids[row])
             texts[row] = tokenizer.decode(pool[0].ids)[len(forced) :]
     return [texts[row] for row in sources]
 

@@ -26,7 +26,8 @@ from rteafor.data import Batch
 from rteafor.model import Transformer
 from rteafor.support.flags import Variant
 from rteafor.support.messages import UserError, flag, notice
-from rteafor.support.settings import Settings, arguments, choose, names, omit
+from rteafor.support.methods import arguments
+from rteafor.support.settings import Settings, choose, names, omit
 from rteafor.support.summarizer import Summarizer
 
 

@@ -30,11 +30,11 @@ def summarize(typed: Flags) -> None:
         tables_out.check_output(output, table)
     options, summarizer, machine = load_to_search(typed)
     announce(search_settings("summarize", options, summarizer.search, machine))
-    pools = summarizer.search_texts(documents, summarizer.search, machine)
-    summaries = [summarizer.text(pool[0]) for pool in pools]
+    summaries = summarizer.search_texts(documents, machine)
     learned = are_learned(documents, table, summarizer.learned)
     if any(learned):
         notice(f"The model has learned {sum(learned)} of these {len(learned)} rows.")
+    if any(learned) or LEARNED in tables_out.header_of(table):  # another model may have marked it
         table = [cells | {LEARNED: x} for cells, x in zip(table, learned, strict=True)]
     if output:
         tables_out.write(output, table, summaries)

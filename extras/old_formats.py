@@ -11,9 +11,11 @@ Runs of formats 1 to 3 did not record their rows, so the rule of their day choos
 What such a run has learned by today's rule is still never scored.
 """
 
+import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import combinations
 from pathlib import Path
 
 from rteafor.convert_weights import load, load_learned
@@ -27,13 +29,22 @@ from rteafor.support.leakage import (
     HAS_OLD_HASHES,
     LONG_SUMMARY,
     places_of,
-    recorded_rows,
     story_hashes,
 )
 from rteafor.support.messages import UserError, suppress_notices
-from rteafor.support.run import HARDWARE_SETTINGS, RUN_FORMAT, Run, TrainingRun, rows_fingerprint
+from rteafor.support.run import (
+    HARDWARE_SETTINGS,
+    RUN_FORMAT,
+    Run,
+    TrainingRun,
+    rows_fingerprint,
+    rows_of_record,
+    used_fingerprints,
+)
 from rteafor.support.settings import Settings, pick
 from rteafor.support.text_checks import WORD, with_both_sides
+
+QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
 # ---- Runs. ---------------------------------------------------------------------------------------
 
@@ -44,23 +55,55 @@ def todays_record(record: Json, run: TrainingRun) -> Json:
     settings = dict(record["settings"])
     if version < 3 and run.recipe.save_every is None:
         settings["save_every"] = None  # they stored a default for it
-    cut = cut_splits(version, run.splits, settings.get("train_limit"))
-    rows = cut | {"train": rows_trained_on(version, cut)}
 
-    # A fingerprint that fits today's input by the old rule is replaced by today's.
-    by_old_rule = data_fingerprints(version, cut, rows)
-    by_old_rule["starting model"] = start_fingerprint(version, run)
-    fingerprints = dict(run.fingerprints)
-    for name, stored in record["fingerprints"].items():
-        if not stored.startswith(by_old_rule[name]):  # the first release kept longer hashes
-            fingerprints[name] = "other"
+    readings = []
+    for unquoted in ways_to_unquote(run.splits):
+        splits = with_unquoted(unquoted, run.splits)
+        cut = cut_splits(version, splits, settings.get("train_limit"))
+        rows = cut | {"train": rows_trained_on(version, cut)}
+
+        # A fingerprint that fits today's input by the old rule is replaced by today's.
+        by_old_rule = data_fingerprints(version, cut, rows)
+        by_old_rule["starting model"] = start_fingerprint(version, run)
+        fingerprints = dict(run.fingerprints)
+        for name, stored in record["fingerprints"].items():
+            if not stored.startswith(by_old_rule[name]):  # the first release kept longer hashes
+                fingerprints[name] = "other"
+        reading: Json = {"fingerprints": fingerprints, "rows": places_of(rows, splits)}
+        if unquoted:
+            reading["unquoted"] = unquoted
+        readings.append(reading)
+        if fingerprints == run.fingerprints:
+            readings = [reading]
+            break
     return record | {
+        **readings[0],
         "settings": settings,
-        "fingerprints": fingerprints,
-        "rows": places_of(rows, run.splits),
         "code": record.get("code") or ["unknown"],
         "trained_with": record.get("trained_with") or [pick(HARDWARE_SETTINGS, settings)],
     }
+
+
+def ways_to_unquote(splits: Splits) -> Iterator[list[str]]:
+    """Each split has its own file, so any of those with a quoted field may have been unquoted."""
+    yield []
+    unquoted = with_unquoted(list(splits), splits)
+    quoted = [name for name in splits if unquoted[name] != splits[name]]
+    for count in range(1, len(quoted) + 1):
+        yield from map(list, combinations(quoted, count))
+
+
+def with_unquoted(names: list[str], splits: Splits) -> Splits:
+    """In a TSV with stray quotes, all quotes are text. Until format 4, a field's own came off."""
+
+    def text(cell: str) -> str:
+        return cell[1:-1].replace('""', '"') if QUOTED.fullmatch(cell) else cell
+
+    def unquoted(row: Row) -> Row:
+        id = text(row.id) or str(row.number)
+        return Row(id, text(row.document), tuple(map(text, row.summaries)), row.number)
+
+    return splits | {name: list(map(unquoted, splits[name])) for name in names if name in splits}
 
 
 def migrate(run: TrainingRun) -> None:
@@ -100,7 +143,7 @@ def first_format(record: Json) -> int:
 def rows_of(record: Json, splits: Splits) -> Splits:
     """The rows that a training run of any format summarizes."""
     if "rows" in record:
-        return recorded_rows(splits, record["rows"])
+        return rows_of_record(record, splits)
     return cut_splits(first_format(record), splits, record["settings"].get("train_limit"))
 
 
@@ -146,17 +189,6 @@ def data_fingerprints(version: int, cut: Splits, rows: Splits) -> dict[str, str]
         return used_fingerprints(rows)
     fingerprint = fingerprint_of_format_1 if version == 1 else rows_fingerprint
     return {f"{name} data": fingerprint(cut[name]) for name in SPLITS}
-
-
-def used_fingerprints(rows: Splits) -> dict[str, str]:
-    """Of the pairs that a run trains and validates on, and of its test rows."""
-    found = {}
-    for name in "train", "validation":
-        with suppress_notices():
-            pairs = [row.pair for row in with_both_sides(rows[name], name)]
-        texts = (f"{len(text)} {text}" for text in chain.from_iterable(pairs))
-        found[f"{name} data"] = f"{len(pairs)} rows, {digest(texts)}"
-    return found | {"test data": rows_fingerprint(rows["test"])}
 
 
 def fingerprint_of_format_1(rows: list[Row]) -> str:
@@ -214,3 +246,18 @@ def learned(run_folder: Path) -> set[str]:
 def columns_of(settings: Settings) -> Columns:
     """As a run.json of any format states them."""
     return Columns(**{name: value for name, value in pick(READING, settings).items() if value})
+
+
+# ---- Experiments. --------------------------------------------------------------------------------
+
+
+def todays_results(results: Json) -> Json:
+    """A results.json, with what its release left unsaid."""
+    # The first release had one baseline a row, and no intervals but ROUGE's.
+    for label, entry in results.get("differences", {}).items():
+        entry.setdefault("row", label)
+    for row in results.get("exposure", {}).values():
+        row.setdefault("against", {})
+    # Nor did it store the fingerprints of its runs, so only their commands are known.
+    inputs = results.get("inputs") or dict.fromkeys(results.get("commands") or ["unknown"], {})
+    return results | {"inputs": inputs}

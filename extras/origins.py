@@ -27,12 +27,6 @@ def training_record(name: str) -> Json:
     return record if record.get("command") == "train" else {}
 
 
-def starting_model(name: str) -> str:
-    """The --model of a run. Any other model is its own."""
-    record = training_record(name)
-    return record["settings"]["model"] if record else name
-
-
 def about_model(name: str) -> str:
     """What a run's model is, for the page. Of any other model, we know only what it holds."""
     record = training_record(name)

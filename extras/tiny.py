@@ -1,6 +1,7 @@
 """A model that is trained from scratch: random weights, and a vocabulary learned from its pairs."""
 
 import io
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -102,12 +103,10 @@ def ready_to_copy(model: Transformer) -> None:
 
     So a token's embedding gets a clear path from the encoder's input to the decoder's output.
     """
-    width = model.config.width
-    model.head.weight.normal_(std=0.6 * width**-0.5)
-    for layer in *model.encoder.layers, *model.decoder.layers:
-        for last in layer.self_attention.out, layer.down:  # these sublayers add nothing at first
-            last.weight.zero_()
-            last.bias.zero_()
-    reader = model.decoder.layers[-1].cross_attention  # this one hands on what it attends to
-    reader.value.weight.copy_(torch.eye(width))
-    reader.out.weight.copy_(torch.eye(width))
+    last = model.config.decoder_layers - 1
+    model.head.weight.normal_(std=0.6 * model.config.width**-0.5)
+    for name, x in model.state_dict().items():  # by name, since an edit may have replaced a layer
+        if re.fullmatch(r".*layers\.\d+\.(self_attention\.out|down)\.(weight|bias)", name):
+            x.zero_()  # these sublayers add nothing at first
+        if re.fullmatch(rf"decoder\.layers\.{last}\.cross_attention\.(value|out)\.weight", name):
+            torch.nn.init.eye_(x)  # this one hands on what it attends to

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -35,8 +35,9 @@ from rteafor.support.messages import (
     side_by_side,
     suppress_notices,
 )
+from rteafor.support.methods import BoundMethod
 from rteafor.support.run import HARDWARE_SETTINGS, RUN_FORMAT, START_AFRESH, TrainingRun
-from rteafor.support.settings import AnyRecipe, BoundMethod, omit, pick
+from rteafor.support.settings import AnyRecipe, omit, pick
 from rteafor.support.summarizer import Summarizer
 from rteafor.support.tokenizer import PegasusTokenizer
 from rteafor.support.validation import Validation
@@ -165,6 +166,7 @@ class Checkpoints(ExitStack):
             **run.environment(),
             code=append_if_changed(run.record["code"], run.options.code),
             trained_with=append_if_changed(run.record.get("trained_with", []), hardware),
+            unused_settings=run.options.unused_settings,
             updates=self.trainer.recipe.steps,  # under --hours, they are fewer than the settings'
         )
 
@@ -241,26 +243,33 @@ class StopRequest:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[StopRequest]:
-    """A signal to stop is noted, so that the update can end and be saved. A second Ctrl-C acts."""
-    stop = StopRequest()
+def on_signals_to_stop(handle: Callable[[int, object], None]) -> Iterator[None]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)  # a closed terminal, unless the run is under nohup
-
-    def defer(number: int, frame: object) -> None:
-        if stop.signal and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.signal = number
-        with suppress(OSError):  # a handler must not print, since it may have interrupted a print
-            os.write(2, b"\nStopping after this update.\n")
-
-    handlers = {number: signal.signal(number, defer) for number in numbers}
+    handlers = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield stop
+        yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[StopRequest]:
+    """A signal to stop is noted, so that the update can end and be saved. A second Ctrl-C acts."""
+    stop = StopRequest()
+
+    def defer(number: int, frame: object) -> None:
+        if not stop.signal:
+            stop.signal = number
+            with suppress(OSError):  # a handler must not print: it may have interrupted a print
+                os.write(2, b"\nStopping after this update.\n")
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    with on_signals_to_stop(defer):
+        yield stop
 
 
 # ---- What the user sees meanwhile. ---------------------------------------------------------------

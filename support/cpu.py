@@ -5,12 +5,10 @@ import os
 import platform
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from rteafor.model import Config
 
@@ -61,44 +59,6 @@ def matrix_times_vector(matrix: Tensor, vector: Tensor) -> Tensor:
     if MKL_IS_SLOW and matrix.is_cpu and matrix.dtype == torch.float32:
         return onednn_linear(vector[None], matrix, None)[0]
     return matrix.mv(vector)
-
-
-# ---- Training in float32. ------------------------------------------------------------------------
-
-
-def trains_faster_in_onednn(precision: str, config: Config) -> bool:
-    return MKL_IS_SLOW and precision == "fp32" and suits_onednn(precision, config)
-
-
-class Product(torch.autograd.Function):
-    """x Wᵀ + b for matrices x and W, with the gradients that `onednn_linear` lacks."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return onednn_linear(x, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
-        grad_x = Product.apply(grad, weight.T, None) if wants_x else None
-        grad_weight = Product.apply(grad.T, x.T, None) if wants_weight else None
-        grad_bias = grad.sum(0) if wants_bias else None
-        return grad_x, grad_weight, grad_bias
-
-
-class LinearInOneDNN(TorchFunctionMode):
-    """Within this context, every nn.Linear computes a `Product`."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.linear or len(args) != 3:
-            return func(*args, **kwargs or {})
-        x, weight, bias = args
-        if x.dtype != torch.float32 or x.numel() == 0:  # as a layer of your own may be given
-            return F.linear(x, weight, bias)
-        y = Product.apply(x.reshape(-1, x.size(-1)), weight, bias)
-        return y.view(*x.shape[:-1], len(weight))
 
 
 # ---- Memory that is new to a process is slow at first use, and each batch has another shape. -----

@@ -1,4 +1,4 @@
-"""Running a model on a device: mixed precision, a copy for the search, and several processes."""
+"""Running a model on a device: mixed precision, its memory, and several processes."""
 
 import os
 import signal
@@ -6,20 +6,16 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from copy import deepcopy
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
-from typing import Any, NamedTuple, cast
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rteafor.model import Transformer
 from rteafor.support import cpu
 from rteafor.support.settings import Value, setting
 
@@ -39,7 +35,6 @@ class Machine:
     decode_batch: int = setting(None, "documents searched at once (default: what fits)", low=1)
     compile: bool = setting(False, "train through torch.compile")
     search_precision: str = "fp32"  # `precision` too, unless "auto" found a better one
-    onednn: bool = False  # whether a CPU trains its linear layers through that library
     is_device_named: bool = False  # and not only the best that was found
     rank: int = 0  # where several processes share each update, which of them this is
     world_size: int = 1  # and how many there are
@@ -50,11 +45,7 @@ def autocast(machine: Machine) -> Iterator[None]:
     """Mixed precision: the weights stay in float32, and matrix products run in the machine's."""
     device_type = torch.device(machine.device).type
     is_mixed = machine.precision != "fp32"
-    with (
-        torch.autocast(device_type, DTYPES[machine.precision], is_mixed),
-        sdpa_kernel(KERNELS),
-        cpu.LinearInOneDNN() if machine.onednn else nullcontext(),
-    ):
+    with torch.autocast(device_type, DTYPES[machine.precision], is_mixed), sdpa_kernel(KERNELS):
         yield
 
 
@@ -97,71 +88,6 @@ class Totals(dict[str, Tensor]):
     def as_floats(self) -> dict[str, float]:
         numbers = torch.stack(list(self.values())).tolist()  # one wait for all of them
         return dict(zip(self, numbers, strict=True))
-
-
-# ---- A model's copy for the search. --------------------------------------------------------------
-
-
-class SearchWeights(NamedTuple):
-    """Making these takes longer than a short search does, so each model's last are kept."""
-
-    made_for: tuple[str, ...]  # the model's own device, and the search's device and precision
-    checksums: Tensor  # of the weights that they were made from
-    weights: list[nn.Parameter]
-    packed: dict[str, cpu.PackedMatrix]  # on a CPU, the matrix of each linear layer, by its name
-
-
-KEPT: WeakKeyDictionary[Transformer, SearchWeights] = WeakKeyDictionary()
-
-
-def for_search(model: Transformer, machine: Machine) -> Transformer:
-    """A copy without dropout, in the search's precision. The original can still be trained."""
-    kept = search_weights(model, machine)
-    in_their_place = dict(zip(map(id, model.parameters()), kept.weights, strict=True))
-    copy = deepcopy(model, memo=in_their_place).eval().to(machine.device)
-    for name, packed in kept.packed.items():
-        layer = copy.get_submodule(name)
-        layer.forward = partial(packed.linear, bias=cast(Tensor, layer.bias))
-    return copy
-
-
-@torch.no_grad()
-def search_weights(model: Transformer, machine: Machine) -> SearchWeights:
-    made_for = str(model.head.weight.device), machine.device, machine.search_precision
-    sums = checksums(model)
-    if model in KEPT and KEPT[model].made_for == made_for and KEPT[model].checksums.equal(sums):
-        return KEPT[model]
-    KEPT.pop(model, None)  # to free their memory first
-
-    dtype = DTYPES[machine.search_precision]
-    weights = {id(x): x.detach().to(machine.device, dtype) for x in model.parameters()}
-    packed = {}
-    if machine.device == "cpu" and cpu.suits_onednn(machine.search_precision, model.config):
-        for name, layer in model.named_modules():
-            if type(layer) is nn.Linear:
-                packed[name] = cpu.PackedMatrix(weights[id(layer.weight)])
-    parameters = [nn.Parameter(x, requires_grad=False) for x in weights.values()]
-    KEPT[model] = SearchWeights(made_for, sums, parameters, packed)
-    return KEPT[model]
-
-
-def checksums(model: Transformer) -> Tensor:
-    """They change with any weight. torch's own count of changes misses those made through .data.
-
-    Each row of a matrix is summed with unequal factors, so that moving its entries counts too.
-    """
-    sums = []
-    for x in model.parameters():
-        if x.ndim == 2:
-            factors = torch.linspace(1, 2, x.size(1), device=x.device, dtype=x.dtype)
-            sums.append(cpu.matrix_times_vector(x, factors))
-        else:
-            sums.append(x.flatten())
-    return torch.cat(sums)
-
-
-def drop_search_copies() -> None:
-    KEPT.clear()
 
 
 released_at = 0.0

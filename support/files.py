@@ -1,17 +1,14 @@
 """Files: how they are read, safely written and hashed, and where a model's are found."""
 
-import ast
 import hashlib
 import json
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -24,11 +21,8 @@ Json = dict[str, Any]  # an object in a file, whose shape is not known until it 
 
 
 def read_json(path: Path) -> Json:
-    """A file's entries, less those that are null. A missing file has none."""
-    if not path.exists():
-        return {}
-    entries = dict(json.loads(path.read_bytes()))
-    return {key: value for key, value in entries.items() if value is not None}
+    """A file's entries. A missing file has none."""
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def read_versioned(path: Path, newest: int) -> Json:
@@ -233,59 +227,3 @@ def unfinished_run(model_folder: Path) -> Unfinished | None:
         stopped_at = max(weights_of, record.get("saved_step", 0))
         planned = record.get("updates") or record["settings"]["steps"]  # --hours sets "updates"
     return Unfinished(weights_of, stopped_at, planned)
-
-
-# ---- The fingerprint of a run's code. ------------------------------------------------------------
-
-
-@cache  # so that a file which is edited during a run does not rename it
-def code_fingerprint(program: Path, method_file: Path | None = None) -> str:
-    """Of these files and all that they import, at any depth, but for the libraries."""
-    codes: dict[Path, str] = {}
-    waiting = [program, method_file] if method_file else [program]
-    while waiting:
-        file = waiting.pop()
-        if file not in codes:
-            tree = without_docstrings(ast.parse(file.read_bytes()))
-            codes[file] = ast.unparse(tree)  # a syntax tree has no comments and no layout
-            waiting += imported_files(tree, file, program)
-    return digest(sorted(codes.values()))
-
-
-def without_docstrings(tree: ast.Module) -> ast.Module:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            del node.body[0]
-    return tree
-
-
-def imported_files(tree: ast.Module, file: Path, program: Path) -> Iterator[Path]:
-    """Imports within functions count too. Importing a.b.c imports a and a.b as well."""
-    for node in ast.walk(tree):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        for alias in node.names:
-            parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
-            if level := getattr(node, "level", 0):  # a relative import
-                yield from files_along(file.parents[level - 1], parts)
-            elif parts[0] == "rteafor":
-                yield from files_along(program.parent, parts[1:])
-            else:
-                for folder in folders_with(parts[0]):
-                    yield from files_along(folder, parts)
-
-
-def folders_with(module: str) -> list[Path]:
-    """Where a module or package of the user's lies. A library has no such folder."""
-    spec = None if module in {*sys.stdlib_module_names, "__main__"} else find_spec(module)
-    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    folders = [Path(place).resolve().parent for place in places]
-    return [x for x in folders if x.name not in ("site-packages", "dist-packages")]
-
-
-def files_along(folder: Path, parts: list[str]) -> Iterator[Path]:
-    for part in parts:
-        yield from filter(Path.is_file, [folder / f"{part}.py", folder / part / "__init__.py"])
-        folder /= part

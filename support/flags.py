@@ -19,8 +19,8 @@ from rteafor.beam import Search
 from rteafor.model import Config
 from rteafor.support.devices import Machine
 from rteafor.support.messages import UserError, flag, note, notice
+from rteafor.support.methods import AnyMethod, with_own_arguments
 from rteafor.support.settings import (
-    AnyMethod,
     Settings,
     choose,
     names,
@@ -28,7 +28,6 @@ from rteafor.support.settings import (
     one_of,
     pick,
     setting,
-    with_own_arguments,
 )
 from rteafor.support.summarizer import SEARCH, Summarizer
 
@@ -76,7 +75,7 @@ class Options:
     limit: int | None = setting(None, "decode only the first LIMIT rows", low=1)
     plain_search: bool = setting(False, "search without those of the model's settings that we lack")
     train_limit: int | None = setting(None, "train on only so many rows, the first", low=1)
-    resume: bool | None = setting(None, "go on with a run that other code began, or start afresh")
+    resume: bool | None = setting(None, "my edit changes no result, so keep what other code made")
     tensorboard: bool = setting(False, "write the log's figures for TensorBoard too")
 
     # The rest are no flags of their own, but are worked out from the flags.
@@ -84,6 +83,8 @@ class Options:
     variant: Variant = Variant()
     scratch: Config | None = None  # the config of a model that is trained from scratch
     method_name: str = ""
+    method_file: Path | None = None  # if the method is the user's own
+    unused_settings: tuple[str, ...] = ()  # those that make no difference to this method
     began: float = 0  # when the command did, by time.monotonic
     code: str = ""  # the fingerprint of the code that runs
     is_papers_recipe: bool = False  # no flag departs from it, so the paper's scores compare
@@ -309,7 +310,17 @@ def announce(settings: Settings) -> None:
 
 # ---- From a setting's declaration to its flag. ---------------------------------------------------
 
-ALIASES = {"xsum": "xsum", "cnndm": "cnndm", "cnn_dailymail": "cnndm", "demo": "demo"}
+ALIASES = {
+    "xsum": "xsum",
+    "edinburghnlp/xsum": "xsum",
+    "edinburghnlp/xsum:default": "xsum",
+    "cnndm": "cnndm",
+    "cnn_dailymail": "cnndm",
+    "cnn_dailymail:3.0.0": "cnndm",
+    "abisee/cnn_dailymail": "cnndm",
+    "abisee/cnn_dailymail:3.0.0": "cnndm",
+    "demo": "demo",
+}
 
 
 def encoding_name(name: str) -> str:
@@ -333,9 +344,8 @@ def dataset_name(name: str) -> str:
         return ALIASES[name.lower()]
     if name.lower() == "headlines" and not Path(name).exists():
         return "headlines"
-    return (
-        f"./{path_name(name)}" if path_name(name) in ALIASES else path_name(name)
-    )  # xsum/ is the user's own
+    path = path_name(name)
+    return f"./{path}" if path.lower() in ALIASES else path  # xsum/ is the user's own
 
 
 CONVERTERS = {

@@ -1,9 +1,12 @@
 """Which rows a model trains on and which it is scored on, so that the two never meet.
 
 Two rows tell the same story if they share a document or a long summary, apart from case, spacing
-and punctuation. But a summary that many documents share, such as "Nothing unusual was found today",
-is a stock phrase and no story. Cutting a file into splits, cleaning given splits and scoring all go
-by this rule, and a model carries the hashes of the rows that it has learned.
+and punctuation. Cutting a file into splits, cleaning given splits and scoring all go by this rule,
+and a model carries the hashes of the rows that it has learned.
+
+But a summary that fills much of a data set, such as "Nothing unusual was found today", is a stock
+phrase and no story. The bar for that is high, because a story that is taken for one leaks unseen,
+while the rows that leave for a shared story are counted.
 """
 
 import string
@@ -25,7 +28,8 @@ from rteafor.support.text_checks import WORD, as_rows, with_both_sides
 TRAINED_ON = "trained_on.txt"  # the hashes, in a model's folder
 HAS_OLD_HASHES = "old"  # it stands among them if an earlier release made some by other rules
 LONG_SUMMARY = 6  # words. Different stories may well share a shorter summary
-MOST_RETELLINGS = 5  # documents. A summary that more of them share is a stock phrase
+MOST_RETELLINGS = 20  # documents. A stock phrase is the summary of more than these,
+LARGEST_STORY = 0.25  # and of more than this share of the rows
 ASCII_SIGNS = (string.punctuation + string.whitespace).encode()
 OTHER_SIGNS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
@@ -53,16 +57,17 @@ def summary_hash(summary: str) -> str:
     return digest(["summary: ", letters_and_digits(summary)])
 
 
-def stock_phrases(rows: Iterable[Row]) -> set[str]:
-    """The hashes of the summaries that many different documents among these rows share."""
+def stock_phrases(rows: Sequence[Row]) -> set[str]:
+    """The hashes of the summaries that too many different documents share to be one story."""
     documents_of = defaultdict(list)
     for row in rows:
         for summary in row.references:
             documents_of[summary_hash(summary)].append(row.document)
+    most = max(MOST_RETELLINGS, LARGEST_STORY * len(rows))
     stock = set()
     for one, documents in documents_of.items():
-        is_frequent = len(documents) > MOST_RETELLINGS  # this spares hashing the others' documents
-        if is_frequent and len(set(map(document_hash, documents))) > MOST_RETELLINGS:
+        is_frequent = len(documents) > most  # this spares hashing the others' documents
+        if is_frequent and len(set(map(document_hash, documents))) > most:
             stock.add(one)
     return stock
 
@@ -79,7 +84,7 @@ def story_hashes(document: str, summaries: Sequence[str]) -> list[str]:
 class Stories:
     """The hashes that tell the stories among some rows apart. Each row is hashed only once."""
 
-    def __init__(self, rows: Iterable[Row]) -> None:
+    def __init__(self, rows: Sequence[Row]) -> None:
         self.stock = stock_phrases(rows)
         self.known: dict[tuple[str, ...], list[str]] = {}
 
@@ -92,13 +97,12 @@ class Stories:
 
 
 def unlearned(rows: list[Row], learned: set[str]) -> list[Row]:
-    """Those whose story is new to a model that carries these hashes."""
+    """Those whose story is new to a model that carries these hashes, which no stock phrase has."""
     if not learned:
         return rows
-    stories = Stories(rows)
     new = []
     for row in rows:
-        hashes = stories.hashes(row.document, row.references)
+        hashes = story_hashes(row.document, row.references)
         if HAS_OLD_HASHES in learned:
             from rteafor.extras.old_formats import old_hashes
 

@@ -24,6 +24,8 @@ BUGS = NameError, AttributeError, ImportError, AssertionError  # these are never
 class UserError(ValueError):
     """A fault that the user can mend. Its message names the cause and the remedy."""
 
+    exit_code = 1
+
 
 def notice(message: str) -> None:
     """A fact that the user should know. A script gets it as a warning."""
@@ -152,7 +154,8 @@ def as_command() -> Iterator[None]:
         if isinstance(error.__cause__, OSError):
             # On a full disk, a library's clean-up fails as well, and would print its traceback.
             sys.unraisablehook = lambda _: None
-        sys.exit(f"error: {error}")
+        log.write(f"error: {error}\n")
+        sys.exit(error.exit_code)
     except ModuleNotFoundError as error:
         if error.name != "rteafor.extras":
             raise

@@ -9,11 +9,9 @@ import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rteafor.beam import Hypothesis
 from rteafor.data import Row
 from rteafor.support.devices import Machine
 from rteafor.support.files import (
@@ -25,7 +23,6 @@ from rteafor.support.files import (
     read_json,
     unfinished_run,
     write_files,
-    writing,
 )
 from rteafor.support.flags import Options, search_settings, spelled
 from rteafor.support.leakage import document_hash, scored_rows, unlearned
@@ -39,9 +36,9 @@ from rteafor.support.run import (
     record_bytes,
     rows_fingerprint,
 )
-from rteafor.support.scores import labelled, published_scores, score_table
+from rteafor.support.scores import labelled, mean_rouge, published_scores, score_table
 from rteafor.support.settings import Settings, pick
-from rteafor.support.summarizer import SEARCH, Pools, Summarizer
+from rteafor.support.summarizer import SEARCH, Summarizer
 
 FILES_OF_RESULT = "predictions.jsonl", "metrics.json"
 SEARCHED = "searched.jsonl"  # a line for each batch of an unfinished search
@@ -82,24 +79,35 @@ class Result:
     def __init__(self, run: Run, summarizer: Summarizer) -> None:
         self.run = run
         self.summarizer = summarizer
-        self.search = summarizer.search
         self.rows = run.to_summarize
         self.scored = scored_rows(self.rows, summarizer.learned, run.options.split)
         self.model_fingerprint = run.fingerprints.get("model") or model_fingerprint(summarizer)
 
-    @property
-    def name(self) -> str:
+    def name_under(self, code: str) -> str:
         """A hash of all that it rests on."""
         run = self.run
         rows = [run.options.split, rows_fingerprint(self.rows), [row.id for row in self.scored]]
-        how = [self.search, run.machine.search_precision, run.options.code]
+        how = [self.summarizer.search, run.machine.search_precision, code]
         return digest([repr([self.model_fingerprint, rows, how])])[:8]
 
     @property
-    def folder(self) -> Path:
-        run, name = self.run, self.name
+    def name(self) -> str:
+        """With --resume, the user has said that the run's earlier code gives the same results."""
+        run = self.run
+        earlier_code = run.record["code"] if run.command == "train" else []
+        for name in map(self.name_under, earlier_code):
+            if self.folder_of(name).exists():
+                return name
+        return self.name_under(run.options.code)
+
+    def folder_of(self, name: str) -> Path:
+        run = self.run
         is_runs_own = run.record.get("result") == name and has_result(run.folder)
         return run.folder if is_runs_own else run.folder / "trials" / name
+
+    @property
+    def folder(self) -> Path:
+        return self.folder_of(self.name)
 
     def is_finished(self) -> bool:
         return has_result(self.folder)
@@ -117,20 +125,15 @@ class Result:
 
     # ---- Making it. ------------------------------------------------------------------------------
 
-    def summarize(self) -> list[str]:
-        """Search each row's document. Each batch is written down, so a stopped search goes on."""
-        if not record_bytes(self.run.folder):
-            self.run.update_record()
-        path = self.folder / SEARCHED
-        pools = self.summarizer.search_texts(
-            [row.document for row in self.rows],
-            self.search,
-            self.run.machine,
-            searched=read_batches(path),
-            on_batch=partial(append_batch, path),
-            is_after_training=self.run.command == "train",
-        )
-        return [self.summarizer.text(pool[0]) for pool in pools]
+    @contextmanager
+    def in_progress(self) -> Iterator[Path]:
+        """Lock the run's folder. Yields the search's journal, from which a stopped one goes on."""
+        with self.run.locked():
+            if not record_bytes(self.run.folder):
+                self.run.update_record()
+            journal = self.folder / SEARCHED
+            yield journal
+            journal.unlink()
 
     def to_score(self, summaries: list[str]) -> tuple[list[str], list[list[str]]]:
         """The summaries of the rows that are scored, and the references of those rows."""
@@ -146,7 +149,6 @@ class Result:
             "metrics.json": as_json(scores | self.caveats()),
         }
         write_files(self.folder, files)
-        (self.folder / SEARCHED).unlink()
 
     def lines_of(self, summaries: list[str]) -> Iterator[Json]:
         scored = set(self.scored)
@@ -178,7 +180,7 @@ class Result:
         """The entries of run.json that say what made the result beside it."""
         run = self.run
         entries = run.environment()
-        entries["settings"] = run.settings | pick(SEARCH, vars(self.search))
+        entries["settings"] = run.settings | pick(SEARCH, vars(self.summarizer.search))
         if run.command == "evaluate":
             entries["code"] = [run.options.code]
         entries["result"] = self.name
@@ -190,6 +192,8 @@ class Result:
 
     def publish(self) -> None:
         run, trial = self.run, self.folder
+        if isinstance(run, TrainingRun):
+            run.record_code()
         if trial == run.folder:
             note(f"{run.folder} is finished. These are its results.")
             return
@@ -229,7 +233,7 @@ class Result:
         if run.unfinished:
             print(run.unfinished)
         if len(run.record["code"]) > 1:
-            print("Other code began this run, and --resume went on with it.")
+            print("Other code made all or part of this run, and --resume kept it.")
         print(f"\nSaved in {self.folder}")
 
 
@@ -254,19 +258,12 @@ def in_words(record: Json) -> str:
     return f"the first {limit} rows of {rows}, with {search}" if limit else f"{rows}, with {search}"
 
 
-def append_batch(path: Path, batch: Pools) -> None:
-    best = [[row, pool[0].ids, pool[0].score] for row, pool in batch.items()]
-    with writing(path.parent), path.open("a") as file:
-        file.write(f"\n{json.dumps(best)}")  # on a new line, even if a kill has torn the last
-
-
-def read_batches(path: Path) -> Pools:
-    """Batches are kept whole, so those that remain are the same as if nothing had stopped."""
-    with writing(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    pools: Pools = {}
-    for line in path.read_bytes().splitlines():
-        with suppress(ValueError, TypeError):  # the batch of a torn line is searched again
-            pools |= {row: [Hypothesis(ids, score)] for row, ids, score in json.loads(line)}
-    return pools
+def summarize_and_score(result: Result) -> None:
+    """The last step of `main` in rteafor.py, for `evaluate` and the experiments."""
+    if result.is_finished():
+        return
+    with result.in_progress() as journal:
+        documents = [row.document for row in result.rows]
+        machine = result.run.machine
+        summaries = result.summarizer.search_texts(documents, machine, journal)
+        result.save(summaries, mean_rouge(*result.to_score(summaries)))

@@ -58,7 +58,7 @@ from rteafor.support.leakage import (
     scored_rows,
     unpacked,
 )
-from rteafor.support.messages import UserError, flag, note, notice, reading
+from rteafor.support.messages import UserError, flag, note, notice, reading, suppress_notices
 from rteafor.support.settings import AnyRecipe, omit, pick
 from rteafor.support.sizing import check_cpu_time, check_disk, check_gpu_memory, describe
 from rteafor.support.summarizer import SEARCH, Summarizer
@@ -79,6 +79,8 @@ HARDWARE_SETTINGS = ["device", "precision", "max_tokens"]
 
 class InUse(UserError):
     """Another process is at work in the folder."""
+
+    exit_code = 75  # by Unix's convention, "try again later"
 
 
 class Run:
@@ -183,7 +185,7 @@ class TrainingRun(Run):
 
         stored = from_rank_0(self.find_record() if machine.rank == 0 else None)
         if stored:
-            self.rows = recorded_rows(splits, stored["rows"])
+            self.rows = rows_of_record(stored, splits)
         else:
             self.rows, self.hashes = choose_rows(splits, options.train_limit)
         self.to_summarize = self.rows[options.split][: options.limit]
@@ -196,7 +198,7 @@ class TrainingRun(Run):
         self.record = stored or self.new_record() | {"rows": places_of(self.rows, splits)}
         if machine.rank > 0:
             return
-        if not stored and not options.out and self.open(self.default_folder()):
+        if not stored and not options.out and self.open(self.default_folder(options.code)):
             raise self.other_code()  # this code began it, and other code went on with it
         if self.record["format_version"] < RUN_FORMAT:
             from rteafor.extras.old_formats import migrate
@@ -231,34 +233,38 @@ class TrainingRun(Run):
         if self.machine.rank == 0:
             check_disk(self.folder, self.config)
 
-    def announce(self, unused: list[str]) -> None:
+    def announce(self) -> None:
         if self.machine.rank > 0:
             return
-        hidden = unused if self.recipe.hours is None else [*unused, "steps", "warmup"]
+        hidden = [*self.options.unused_settings]
+        if self.recipe.hours is not None:
+            hidden += ["steps", "warmup"]
         settings = omit(hidden, self.settings) | {"out": self.folder}
         if self.machine.search_precision != self.machine.precision:
             settings["precision"] = "auto"  # no other value would choose these two
         announce(settings)
 
-    def best_model(self) -> Summarizer:
+    def load_best_model(self) -> Summarizer:
         """The weights that validated best, with the search of this command."""
         self.starting_model = None  # the search needs its memory
         summarizer = load(self.model_folder)
         summarizer.search = replace(summarizer.search, **pick(SEARCH, vars(self.search)))
         summarizer.learned |= self.hashes
-        # The model has loaded, so it is whole, and the checkpoint can go.
-        if (self.folder / "checkpoint.pt").exists():
-            (self.folder / "checkpoint.pt").unlink()
-        if self.record["code"][-1] != self.options.code:
-            with self.locked():
-                self.update_record(code=[*self.record["code"], self.options.code])
-
         note(f"Using the weights of update {self.record['best']['step']}.")
         used = self.record["trained_with"][-1]["precision"]
         if used != self.machine.precision:
             remedy = "To train them again with today's flags, name a new folder with --out."
             notice(f"These weights were trained with --precision {used}. {remedy}")
         return summarizer
+
+    def delete_checkpoint(self) -> None:
+        (self.folder / "checkpoint.pt").unlink(missing_ok=True)
+
+    def record_code(self) -> None:
+        """After --resume, so that the user is asked only once."""
+        if self.record["code"][-1] != self.options.code:
+            with self.locked():
+                self.update_record(code=[*self.record["code"], self.options.code])
 
     # ---- Which folder is this run's? -------------------------------------------------------------
 
@@ -277,9 +283,9 @@ class TrainingRun(Run):
         del settings["epochs"]  # by now they have become steps
         return settings
 
-    def default_folder(self) -> Path:
+    def default_folder(self, code: str) -> Path:
         settings = self.deciding_settings(len(self.rows["train"]))
-        return training_folder(self.options, [settings, self.fingerprints, self.options.code])
+        return training_folder(self.options, [settings, self.fingerprints, code])
 
     def find_record(self) -> Json | None:
         """Open the folder in which this run has begun, if there is one, and return its record."""
@@ -298,8 +304,8 @@ class TrainingRun(Run):
         return record
 
     def find_folder(self) -> Path | None:
-        """Of those under runs/: this very run, or else unfinished work that other code began."""
-        unfinished = []
+        """Of those under runs/: this very run, or else the newest that only other code made."""
+        of_other_code = []
         earlier = []
         for folder in runs_named_like(self.options):
             try:
@@ -312,13 +318,23 @@ class TrainingRun(Run):
             is_unwanted = self.options.resume is False and len(record.get("code", [])) > 1
             if not changed and not is_unwanted:
                 return folder
-            if changed.keys() == {"code"} and not (folder / "metrics.json").exists():
-                unfinished.append(folder)
-            if changed and changed.keys().isdisjoint(self.deciding_settings(rows=1)):
+            if changed.keys() == {"code"}:
+                of_other_code.append(folder)
+            elif changed and changed.keys().isdisjoint(self.deciding_settings(rows=1)):
                 earlier.append(f"{folder}, where {' and '.join(changed.values())}")
-        if unfinished and self.options.resume is not False:
-            return unfinished[0]
-        if earlier:
+
+        unfinished = [folder for folder in of_other_code if not (folder / "metrics.json").exists()]
+        if of_other_code and self.options.resume:
+            return of_other_code[0]
+        if unfinished and self.options.resume is None:
+            return unfinished[0]  # the user is then asked which is meant
+        if of_other_code:
+            notice(
+                f"This is a new run. The earlier one is {of_other_code[0]}, where the code "
+                "differs. If your edit changes no result, stop, delete the new run's folder, and "
+                "type --resume to keep the earlier one."
+            )
+        elif earlier:
             notice(f"This is a new run. The earlier one is {earlier[0]}.")
         return None
 
@@ -347,8 +363,8 @@ class TrainingRun(Run):
 
     def other_code(self, afresh: str = "") -> UserError:
         return UserError(
-            f"{self.folder} was trained by other code: it has been edited or upgraded since. To go "
-            "on with that run under this code, type --resume. To start afresh, "
+            f"{self.folder} was trained by other code: it has been edited or upgraded since. If "
+            "that changes no result, type --resume to go on with the run. To start afresh, "
             f"{afresh or 'move it away or name another --out'}."
         )
 
@@ -385,6 +401,14 @@ def has_begun(folder: Path, record: Json) -> bool:
     """Whether any training, or any result, has been saved in it. It may have been lost since."""
     saved = "checkpoint.pt", "model", "metrics.json"
     return "saved_step" in record or any((folder / name).exists() for name in saved)
+
+
+def rows_of_record(record: Json, splits: Splits) -> Splits:
+    if "unquoted" in record:
+        from rteafor.extras.old_formats import with_unquoted
+
+        splits = with_unquoted(record["unquoted"], splits)
+    return recorded_rows(splits, record["rows"])
 
 
 def record_bytes(folder: Path) -> bytes:
@@ -438,10 +462,21 @@ def rows_fingerprint(rows: list[Row]) -> str:
     return f"{len(rows)} rows, {digest(repr(row[:3]) for row in rows)}"
 
 
+def used_fingerprints(rows: Splits) -> dict[str, str]:
+    """Of the pairs that a run trains and validates on, and of its test rows."""
+    found = {}
+    for name in "train", "validation":
+        with suppress_notices():
+            pairs = [row.pair for row in with_both_sides(rows[name], name)]
+        texts = (f"{len(text)} {text}" for text in chain.from_iterable(pairs))
+        found[f"{name} data"] = f"{len(pairs)} rows, {digest(texts)}"
+    return found | {"test data": rows_fingerprint(rows["test"])}
+
+
 def model_fingerprint(summarizer: Summarizer) -> str:
     """Of all that decides what it learns and writes, wherever it lies, but for its search."""
     config = repr(summarizer.model.config)
     vocabulary = summarizer.tokenizer.files().values()
     learned = sorted(summarizer.learned - {HAS_OLD_HASHES})
-    weights = (x.numpy().data for x in summarizer.weights().values())
+    weights = (x.flatten().view(torch.uint8).numpy().data for x in summarizer.weights().values())
     return digest([config, *vocabulary, *learned, *weights])

@@ -69,7 +69,7 @@ def rouge(
 
 
 def mean_rouge(
-    summaries: Sequence[str], references: Sequence[list[str]], progress: bool
+    summaries: Sequence[str], references: Sequence[list[str]], progress: bool = True
 ) -> dict[str, float]:
     """What `rouge` gives, for texts that have been checked or that a model has just written."""
     if unscored := references.count([]):

@@ -8,7 +8,6 @@ Shapes: S source tokens, T target tokens, K beams, D the model's width, F its fe
 import os
 import platform
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -23,7 +22,6 @@ import torch
 from rteafor.beam import Search
 from rteafor.data import Pair, cost
 from rteafor.model import Config
-from rteafor.support import cpu
 from rteafor.support.devices import DTYPES, Machine, autocast
 from rteafor.support.messages import IN_COMMAND, UserError, cause, named, notice
 from rteafor.support.settings import AnyRecipe, Settings, choose, one_of
@@ -40,7 +38,6 @@ def choose_machine(
     precision, search_precision = choose_precisions(wanted.precision, device, config.family)
     max_tokens = max(1, tokens_that_fit(config, device, precision) // encoder_passes)
     decode_batch = documents_that_fit(config, device, search_precision, search)
-    onednn = device == "cpu" and cpu.trains_faster_in_onednn(precision, config)
     return Machine(
         device=device,
         precision=precision,
@@ -48,7 +45,6 @@ def choose_machine(
         decode_batch=wanted.decode_batch or decode_batch,
         compile=wanted.compile,
         search_precision=search_precision,
-        onednn=onednn and not wanted.compile,  # the compiler chooses its own kernels
         is_device_named=wanted.device is not None,
     )
 
@@ -281,6 +277,14 @@ def version_of(field: str) -> float:
     return float(found[0]) if found else 0
 
 
+def this_python() -> str:
+    """As a shell takes it. Windows has no single quotes, and PowerShell runs no quoted path."""
+    path = Path(sys.executable)
+    if path.parent.is_relative_to(Path.cwd()) and path.parent != Path.cwd():
+        path = path.relative_to(Path.cwd())  # such as .venv/bin/python, which has no spaces
+    return f'"{path}"' if " " in str(path) else str(path)
+
+
 def how_to_install() -> str:
     """CUDA 13 needs driver 580 and drops cards before the T4. CUDA 12.6 lacks the RTX 50."""
     is_new_driver = version_of("driver_version") >= 580
@@ -288,7 +292,7 @@ def how_to_install() -> str:
     needs_cuda_13 = capability >= 10
     allows_cuda_13 = is_new_driver and capability >= 7.5
     build = "cu130" if needs_cuda_13 or allows_cuda_13 else "cu126"
-    pip = f"{shlex.quote(sys.executable)} -m pip"
+    pip = f"{this_python()} -m pip"
     command = f"{pip} install torch=={TESTED_TORCH}+{build} --index-url {TORCH_INDEX}/{build}"
     if needs_cuda_13 and not is_new_driver:
         return f"Update the driver to 580, then run: {command}"

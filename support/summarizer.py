@@ -1,6 +1,6 @@
 """A model with its tokenizer and its search: text in, summaries out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,22 @@ from rteafor.beam import Hypothesis, Search, beam_search
 from rteafor.data import Batcher, encode_all, pad, spell
 from rteafor.model import Config, Transformer, sinusoids
 from rteafor.support import text_checks
-from rteafor.support.devices import KERNELS, Machine, for_search, release_memory
+from rteafor.support.devices import KERNELS, Machine, release_memory
 from rteafor.support.files import Json, as_json, contents, staged
+from rteafor.support.journal import Pools, append_batch, read_batches
 from rteafor.support.leakage import TRAINED_ON
 from rteafor.support.messages import UserError, named, notice, progress_bar
+from rteafor.support.search_copy import for_search
 from rteafor.support.settings import AnyRecipe, Settings, check_keywords, choose, names, omit, pick
 from rteafor.support.sizing import choose_machine
 from rteafor.support.text_checks import as_texts
 from rteafor.support.tokenizer import FILES, Tokenizer
+from rteafor.support.weights import is_finite, untied
 
 MODEL_FORMAT = 3  # the version of a saved model's folder
 SEARCH = [field.name for field in fields(Search) if field.metadata]  # those that have flags
 MACHINE = ["device", "precision", "decode_batch"]
 Pool = list[Hypothesis]  # a document's finished summaries, best first
-Pools = dict[int, Pool]  # by the document's row number
 
 
 def choose_search(defaults: Search, chosen: Settings, config: Config) -> Search:
@@ -80,7 +82,7 @@ class Summarizer:
         self,
         documents: Iterable[str],
         *,
-        prefix: str | Iterable[str] = "",  # the words to go on from: for all, or for each document
+        prefix: str | Iterable[str] = "",  # a forced opening: for all, or for each document
         progress: bool = True,
         plain_search: bool = False,
         **chosen: object,  # `device`, `precision`, `decode_batch`, and the fields of Search
@@ -91,13 +93,13 @@ class Summarizer:
         search = self.chosen_search(chosen, plain_search)
         machine = choose_machine(self.model.config, search, chosen)
 
-        starts = as_texts([prefix] * len(texts) if isinstance(prefix, str) else prefix, "prefix")
-        if len(starts) != len(texts):
-            raise UserError(f"{len(texts)} documents have {len(starts)} prefixes. Give one each.")
-        prefixes = {row: self.prefix_ids(x, search) for row, x in enumerate(starts) if x.strip()}
-        if any(self.tokenizer.unk_id in ids for ids in prefixes.values()):
+        given = as_texts([prefix] * len(texts) if isinstance(prefix, str) else prefix, "prefix")
+        if len(given) != len(texts):
+            raise UserError(f"{len(texts)} documents have {len(given)} prefixes. Give one each.")
+        openings = {row: self.opening_ids(x, search) for row, x in enumerate(given) if x.strip()}
+        if any(self.tokenizer.unk_id in ids for ids in openings.values()):
             raise UserError("A prefix has a letter that this model cannot write. Take it out.")
-        return self.search_texts(texts, search, machine, prefixes, progress)
+        return self.search_pools(texts, search, machine, openings, progress)
 
     def chosen_search(self, chosen: Settings, plain_search: bool) -> Search:
         if self.unsupported and not plain_search:
@@ -110,8 +112,8 @@ class Summarizer:
         self.make_room(search.max_source_len, search.max_len)
         return search
 
-    def prefix_ids(self, text: str, search: Search) -> list[int]:
-        """Behind the token that the model's summaries always begin with, if there is one."""
+    def opening_ids(self, text: str, search: Search) -> list[int]:
+        """Words that a summary is forced to begin with, behind any token that all begin with."""
         text = spell(self.tokenizer, text.strip())
         ids = self.tokenizer.first_ids([text], search.max_len)[0]
         if search.forced_bos is not None:
@@ -122,15 +124,20 @@ class Summarizer:
         return ids
 
     def search_texts(
+        self, documents: Sequence[str], machine: Machine, journal: Path | None = None
+    ) -> list[str]:
+        """What `summarize` does for a script, for the commands, which have chosen the settings."""
+        pools = self.search_pools(documents, self.search, machine, journal=journal)
+        return [self.text(pool[0]) for pool in pools]
+
+    def search_pools(
         self,
         texts: Sequence[str],
         search: Search,
         machine: Machine,
-        prefixes: Mapping[int, list[int]] | None = None,
+        openings: Mapping[int, list[int]] | None = None,
         progress: bool = True,
-        searched: Pools | None = None,  # what a search that was stopped had found
-        on_batch: Callable[[Pools], None] | None = None,
-        is_after_training: bool = False,
+        journal: Path | None = None,
     ) -> list[Pool]:
         """A pool for each text."""
         text_checks.check_documents(self.tokenizer, texts, search.max_source_len)
@@ -138,22 +145,20 @@ class Summarizer:
         if empty := len(texts) - len(documents):
             notice(f"{empty} of {len(texts)} documents are empty, and so are their summaries.")
 
-        pools = dict(searched or {})
+        pools = read_batches(journal) if journal else {}
         rows = [row for row in documents if row not in pools]
         encoded = encode_all(self.tokenizer, [texts[row] for row in rows], search.max_source_len)
         sources = dict(zip(rows, encoded, strict=True))
         style = {"initial": len(pools), "delay": 2, "unit": "document"}
         with progress_bar("summarizing", len(documents), progress, **style) as bar:
-            for batch in self.search_batches(sources, search, machine, prefixes):
-                if on_batch:
-                    on_batch(batch)
+            for batch in self.search_batches(sources, search, machine, openings):
+                if journal:
+                    append_batch(journal, batch)
                 pools |= batch
                 bar.update(len(batch))
 
         best = [pools[row][0] for row in documents]
-        text_checks.check_summaries(
-            self.tokenizer, list(documents.values()), best, search.max_len, is_after_training
-        )
+        text_checks.check_summaries(self.tokenizer, list(documents.values()), best, search.max_len)
         return [pools.get(row, [Hypothesis([], 0.0)]) for row in range(len(texts))]
 
     def search_batches(
@@ -161,23 +166,22 @@ class Summarizer:
         sources: Mapping[int, list[int]],
         search: Search,
         machine: Machine,
-        prefixes: Mapping[int, list[int]] | None = None,
+        openings: Mapping[int, list[int]] | None = None,
     ) -> Iterator[Pools]:
         """Yields a batch at a time. Sources of like length go together, to save padding."""
         model = for_search(self.model, machine)
         pad_id = self.tokenizer.pad_id
-        prefixes = prefixes or {}
+        openings = openings or {}
         longest_first = sorted(sources, key=lambda row: -len(sources[row]))
         for start in range(0, len(longest_first), machine.decode_batch):
             rows = longest_first[start : start + machine.decode_batch]
             source = pad([sources[row] for row in rows], pad_id).to(machine.device)
-            prefix = pad([prefixes.get(row, []) for row in rows], -1).to(machine.device)
+            opening = pad([openings.get(row, []) for row in rows], -1).to(machine.device)
             with sdpa_kernel(KERNELS):
-                pools = beam_search(model, source, source != pad_id, search, prefix)
+                pools = beam_search(model, source, source != pad_id, search, opening)
             if not all(pools):
-                raise UserError(
-                    f"The model's predictions are not finite. {remedy_for_nan(machine)}"
-                )
+                remedy = remedy_for_nan(self.model, machine)
+                raise UserError(f"The model's predictions are not finite. {remedy}")
             release_memory(machine.device)
             yield dict(zip(rows, pools, strict=True))
 
@@ -216,7 +220,8 @@ class Summarizer:
             config.max_positions = max(lengths)
             table = sinusoids(config.max_positions, config.width)
             for stack in self.model.encoder, self.model.decoder:
-                stack.positions.data = table.to(stack.positions, copy=True)
+                old = stack.positions.data
+                stack.positions.data = torch.cat([old, table[len(old) :].to(old)])
 
     # ---- Saving. convert_weights.py reads the folder again. --------------------------------------
 
@@ -251,7 +256,7 @@ class Summarizer:
         with staged(folder, replacing=[*FILES, TRAINED_ON]) as stage:
             for name, data in files.items():
                 (stage / name).write_bytes(data)
-            save_file(weights, stage / "model.safetensors", metadata={"format": "pt"})
+            save_file(untied(weights), stage / "model.safetensors", metadata={"format": "pt"})
 
 
 def random_model(config: Config, seed: int) -> Transformer:
@@ -260,12 +265,12 @@ def random_model(config: Config, seed: int) -> Transformer:
         return Transformer(config)
 
 
-def remedy_for_nan(machine: Machine) -> str:
-    if machine.search_precision != machine.precision:
-        overflow = f"The search has overflowed in {machine.search_precision}"
-        return f"{overflow}. Set {named('precision')} to {machine.precision}."
-    diverged = f"If its training diverged, train again with a lower {named('lr')}"
-    return f"{diverged}. Otherwise set {named('precision')} to fp32."
+def remedy_for_nan(model: Transformer, machine: Machine) -> str:
+    if not is_finite(model.state_dict()) or machine.search_precision == "fp32":
+        return f"If its training diverged, train again with a lower {named('lr')}."
+    wider = machine.precision if machine.precision != machine.search_precision else "fp32"
+    overflow = f"The search has overflowed in {machine.search_precision}"
+    return f"{overflow}. Set {named('precision')} to {wider}."
 
 
 def is_earlier_save(folder: Path) -> bool:
@@ -273,7 +278,3 @@ def is_earlier_save(folder: Path) -> bool:
         return False
     config = (folder / "config.json").read_bytes()
     return b"format_version" in config and b"ff_width" in config
-
-
-def is_finite(weights: dict[str, Tensor]) -> bool:
-    return all(x.sum().isfinite() for x in weights.values())

@@ -193,18 +193,12 @@ def count_unknown(tokenizer: Tokenizer, sample: Sample, most: float) -> None:
 
 
 def check_summaries(
-    tokenizer: Tokenizer,
-    documents: Sequence[str],
-    best: Sequence[Hypothesis],
-    max_len: int,
-    is_after_training: bool,
+    tokenizer: Tokenizer, documents: Sequence[str], best: Sequence[Hypothesis], max_len: int
 ) -> None:
     """After a search: count the signs of a wrong setting or of failed training."""
     texts = [tokenizer.decode(one.ids).strip() for one in best]
     of_all = f"of {len(best)} summaries"
-    remedy = "Check that the model has been trained to summarize"
-    if is_after_training:
-        remedy = f"Train for longer, or change {named('lr')}"
+    remedy = "Check that the model has been trained to summarize, and for long enough"
 
     if count := sum(1 + len(one.ids) == max_len for one in best):
         notice(f"{count} {of_all} were cut off at {named('max_len')} {max_len}. Raise it.")

@@ -174,7 +174,7 @@ def has_added_words(tokenizer: tokenizers.Tokenizer) -> bool:
 def load_tokenizer(folder: Path, family: str) -> Tokenizer:
     config = read_json(folder / "tokenizer_config.json")
     saved = read_tokenizer_json(folder / "tokenizer.json")
-    added = [token["content"] for token in config.get("added_tokens_decoder", {}).values()]
+    added = [token["content"] for token in (config.get("added_tokens_decoder") or {}).values()]
     for word in [*read_json(folder / "added_tokens.json"), *added]:
         is_known = saved and saved.token_to_id(word) is not None
         if not is_known and not CONTROL.fullmatch(word):
@@ -191,7 +191,7 @@ def load_tokenizer(folder: Path, family: str) -> Tokenizer:
             return PegasusJsonTokenizer(saved)
     elif saved or (folder / "vocab.json").exists():
         tokenizer = BartTokenizer(saved or read_vocab_and_merges(folder))
-        if "add_prefix_space" in config:  # in HF, tokenizer_config.json has the last word
+        if config.get("add_prefix_space") is not None:  # in HF, this file has the last word
             tokenizer.bpe.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
         return tokenizer
 

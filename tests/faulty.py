@@ -15,13 +15,13 @@ from pathlib import Path
 import torch
 
 import rteafor
-from rteafor.support import results, summarizer
+from rteafor.support import summarizer
 
 MOMENTS = {
     "update": (rteafor, "learning_rate"),
     "checkpoint": (torch, "save"),
     "model": (summarizer, "save_file"),
-    "decoding": (results, "append_batch"),
+    "decoding": (summarizer, "append_batch"),
 }
 
 

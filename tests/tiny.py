@@ -13,7 +13,7 @@ import transformers
 import rteafor
 from rteafor import beam, data
 from rteafor.extras import ablations, demo
-from rteafor.support import devices, settings
+from rteafor.support import devices, methods, settings
 from rteafor.support.leakage import TrainingData
 
 ROOT = Path(__file__).parent.parent
@@ -225,4 +225,4 @@ def method_of(summarizer, **typed):
     known = (
         vars(rteafor.Recipe()) | typed | {"mask_id": summarizer.mask_id, "keep": summarizer.keep}
     )
-    return partial(method, **settings.pick(settings.arguments(method), known))
+    return partial(method, **settings.pick(methods.arguments(method), known))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rteafor.data import encode
 from rteafor.model import KeysValues, Transformer
 from rteafor.support import text_checks
-from rteafor.support.devices import for_search
+from rteafor.support.search_copy import for_search
 from rteafor.support.settings import Settings
 from rteafor.support.sizing import choose_machine
 from rteafor.support.summarizer import Summarizer
@@ -16,22 +16,17 @@ from rteafor.support.summarizer import Summarizer
 MOST_TOKENS = 256  # of a summary
 
 
-class OneDocumentModel(Transformer):
-    """For the page's eighty searches, which all read one document. It is encoded only once."""
+def encode_once(model: Transformer, source: Tensor, source_mask: Tensor) -> None:
+    """The page's eighty searches all read one document. So this copy of a model remembers it."""
+    encoded = model.encode(source, source_mask)
 
-    def __init__(self, model: Transformer, source: Tensor) -> None:
-        nn.Module.__init__(self)  # Transformer's own would make new weights
-        self.config = model.config
-        self.decoder = model.decoder
-        self.head = model.head
-        self.encoded = model.encode(source, torch.ones_like(source, dtype=torch.bool))
-        self.eval()
-
-    def encode(self, source: Tensor, source_mask: Tensor) -> list[KeysValues]:
+    def remembered(source: Tensor, source_mask: Tensor) -> list[KeysValues]:
         def for_each_row(x: Tensor) -> Tensor:
-            return x.expand(len(source), -1, -1, -1)
+            return x.expand(len(source), *x.shape[1:])
 
-        return [KeysValues(*map(for_each_row, layer)) for layer in self.encoded]
+        return [KeysValues(*map(for_each_row, layer)) for layer in encoded]
+
+    vars(model)["encode"] = remembered
 
 
 class Reader:
@@ -47,7 +42,8 @@ class Reader:
         machine = choose_machine(summarizer.model.config, self.search, in_float32)
         self.source = torch.tensor([encode(tokenizer, document, limit)], device=machine.device)
         self.source_mask = torch.ones_like(self.source, dtype=torch.bool)
-        self.model = OneDocumentModel(for_search(summarizer.model, machine), self.source)
+        self.model = for_search(summarizer.model, machine)
+        encode_once(self.model, self.source, self.source_mask)
         self.control_names = {
             tokenizer.pad_id: "<pad>",
             tokenizer.eos_id: "</s>",
@@ -56,8 +52,8 @@ class Reader:
             **dict.fromkeys(tokenizer.bos, "<s>"),
         }
 
-    def ids(self, prefix: str) -> list[int]:
-        return self.summarizer.prefix_ids(prefix, replace(self.search, max_len=2 * MOST_TOKENS))
+    def ids(self, opening: str) -> list[int]:
+        return self.summarizer.opening_ids(opening, replace(self.search, max_len=2 * MOST_TOKENS))
 
     def spelled(self, before: list[int], token: int) -> str:
         """What a token adds to the text, with its space. Part of a letter adds a dot."""

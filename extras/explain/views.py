@@ -39,7 +39,7 @@ class TwoViews:
         torch.manual_seed(equations.seed)
         masked = equations.mask_tokens(batch.prefix, summarizer.mask_id, keep=summarizer.keep)
         views = torch.stack([batch.prefix, masked], dim=1).to(reader.source.device)
-        self.logits = model.decode(model.encoded, views)[0].float().cpu()  # (2, T, V)
+        self.logits = model(reader.source, reader.source_mask, views)[0].float().cpu()  # (2, T, V)
         self.labels = batch.labels  # (1, T)
         self.true: list[int] = batch.prefix[0].tolist()
         self.masked: list[int] = masked[0].tolist()

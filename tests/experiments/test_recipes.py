@@ -26,7 +26,7 @@ from rteafor.support.devices import Machine
 from rteafor.support.flags import follows_the_paper, read_flags
 from rteafor.support.scores import published_scores
 
-ELSEWHERE = "figure4", "pretrained", "webnlg"  # recipes that have tests of their own
+ELSEWHERE = "pretrained", "webnlg"  # recipes that have tests of their own
 CPU = Machine("cpu", "fp32", decode_batch=3)
 BRIEF = ["--steps", 2, "--batch-size", 4, "--max-len", 8, "--limit", 4, "--precision", "fp32"]
 
@@ -101,7 +101,7 @@ def test_compare_gives_the_interval_that_score_does(experiment, command, train_f
     tiny.write_jsonl(Path("data/test.jsonl"), rows)
     flags = *train_flags, "--dataset", "data", "--lr", 0.02, "--min-len", 9, "--alpha", 5
     err = experiment("compare", *flags, "--seeds", 1, "--out", "out").err
-    assert err.count("There is no validation split") == 1
+    assert re.findall(r"run (\d) of (\d)", err) == [("1", "2"), ("2", "2")]
     [ours], [theirs] = (Path("runs").glob(f"*-{name}-*") for name in ("rteafor", "teacher-forcing"))
     expected = json.loads(command("score", ours, "--against", theirs, "--json").out)
     found = results()["differences"]["R-TeaFor"]["intervals"]["rouge1"]
@@ -236,12 +236,6 @@ def test_lengths_are_searched_on_held_out_validation_rows_alone(experiment, trai
     assert f"split: --min-len {tried[0]['flags']['min_len']} --max-len" in out
 
 
-def test_figure_4_takes_any_trained_models(experiment, hf_folders, pairs_folder):
-    names = [str(folder) for folder in hf_folders.values()]
-    experiment("figure4", "--dataset", pairs_folder, "--trained", *names, "--out", "out")
-    assert list(results()["exposure"]) == names and not list(Path("runs").glob("*/model"))
-
-
 def test_accuracy_counts_only_the_references_that_reach_a_step(monkeypatch):
     rows = [np.array([[1, 1]])] * 16 + [np.array([[0, 0], [1, 0]])] * 3
     rows.append(np.array([[0, 0], [1, 1], [1, 1]]))  # too few reach its last step
@@ -268,17 +262,13 @@ def test_accuracy_counts_only_the_references_that_reach_a_step(monkeypatch):
         ("compare --demo --limit 1", "two unseen rows or more"),
         ("table2 --demo --augment random", "sets --augment itself"),
         ("table2 --demo --first-rate 1", "must then be the true one"),
-        ("lengths --demo --trained .", "There is no model in"),
         ("lengths --demo --split test", "sets --split itself"),
         ("figure2 --demo --method pairwise", "Vary --method with compare"),
         ("figure5 --demo --beam-size 2", "sets --beam-size itself"),
         ("figure6 --demo --first-rate 0", "sets --first-rate itself"),
-        ("figure4 --demo --trained x --steps 5", "Leave out --steps"),
-        ("figure4 --demo --trained x --list", "Leave out --list"),
         ("compare --demo --seedz 2", "try --seed or --seeds"),
         ("compare --demo --out .", "has a report.txt already"),
         ("figure3 --demo --seeds 2", "one seed"),
-        ("table2 --demo --trained x", "goes with figure3, figure4, lengths"),
         ("table2 --redraw --out absent", "without --redraw"),
         ("table2 --demo --out taken", "results of figure2"),
         ("table2 --redraw --out newer", "newer release"),
@@ -339,12 +329,6 @@ def test_what_compare_gives(compared, capsys):
     table = names["examples"].pivot_table("rouge1", index=["method", "seed"], columns="id")
     ours = rteafor.difference(table.loc["R-TeaFor"], table.loc["teacher forcing"])
     assert ours == pytest.approx(found["differences"]["R-TeaFor"]["intervals"]["rouge1"])
-
-
-def test_a_trained_models_report_names_its_own_model(experiment, command, pairs_folder):
-    command("--dataset", pairs_folder, "--model=tiny", "--steps=1", "--max-len=5", "--out=run")
-    out = experiment("figure4", "--dataset", pairs_folder, "--trained", "run").out
-    assert f"tiny on {pairs_folder.name}" in out and "bart" not in out
 
 
 def test_the_forced_end_of_a_cut_summary_is_no_step(hf_folder):

@@ -13,7 +13,9 @@ v2        a paused and a finished run in format 2, on the file with copies.
 v2-leaky  a paused run whose test split retells three training rows, the log of the same run when
           it was not paused, and the folder of an `evaluate`.
 v3        a paused and a finished run in format 3, whose models are of format 2.
-v4        the same in format 4, with models of format 3.
+v3-tsv    a paused run in format 3 on a TSV with quoted fields and stray quotes, and the log of the
+          same run when it was not paused.
+v4        a paused and a finished run in format 4, with models of format 3.
 """
 
 import json
@@ -171,6 +173,18 @@ def test_a_paused_run_keeps_its_rows_and_is_not_scored_on_what_it_learned(comman
     ours, theirs = ([line["loss"] for line in log] for log in logs)
     assert ours == pytest.approx(theirs, rel=1e-4) and "(4 rows)" in done.out
     assert "learned 3 of 7 rows" in command("evaluate", *leaky, "--model", run).err
+
+
+def test_a_paused_run_reads_a_tsvs_quotes_as_it_did(command, stopped, tmp_path):
+    shutil.copytree(STORED / "bart", tmp_path / "bart")
+    shutil.copytree(STORED.with_name("v3-tsv"), tmp_path, dirs_exist_ok=True)
+    flags = "--dataset quotes.tsv --model bart --steps 6 --batch-size 4 --lr 0.05 --max-len 8"
+    flags = *flags.split(), "--device=cpu", "--precision=fp32", "--out=paused"
+    stopped(1, *flags, "--resume")
+    assert "ROUGE-1" in command(*flags).out
+    logs = map(tiny.read_jsonl, [Path("paused/log.jsonl"), Path("uninterrupted.jsonl")])
+    ours, theirs = ([line["loss"] for line in log] for log in logs)
+    assert ours == pytest.approx(theirs, rel=1e-4)
 
 
 def test_an_old_evaluation_opens_and_is_not_replaced_by_another(command, leaky):

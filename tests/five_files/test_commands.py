@@ -280,7 +280,7 @@ def test_the_views_that_are_printed_are_those_of_the_method_that_runs(
     assert "true:" not in command(*train_flags, "--steps=1", "--method=teacher-forcing").err
 
 
-def test_only_a_training_run_is_told_to_train_for_longer(command, train_flags, pairs_folder):
-    assert "Train for longer" in command(*train_flags, "--max-len=3", "--out=run").err
+def test_the_advice_for_empty_summaries_suits_any_command(command, train_flags, pairs_folder):
+    assert "and for long enough" in command(*train_flags, "--max-len=3", "--out=run").err
     err = command("summarize", "--model=run", pairs_folder / "test.jsonl").err
-    assert "came out empty" in err and "Train" not in err and "--lr" not in err
+    assert "came out empty" in err and "--lr" not in err

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -99,12 +100,16 @@ FAULTS = {
     "fc1.bias is missing": spoil_tensors(**{"model.encoder.layers.1.fc1.bias": None}),
     "shared.weight is missing": spoil_tensors(**{"model.shared.weight": None}),
     "adapter.weight is unknown": spoil_tensors(**{"adapter.weight": torch.ones(2)}),
-    "lm_head.weight is unknown": spoil_tensors(**{"lm_head.weight": torch.ones(2)}),
+    "lm_head.weight differs from its shared.weight": spoil_tensors(
+        **{"lm_head.weight": torch.ones(2)}
+    ),
     "architecture is t5. Use a BART or a PEGASUS": spoil_config(model_type="t5"),
     "activation is silu": spoil_config(activation_function="silu"),
     "other layers than its encoder": spoil_config(decoder_attention_heads=1),
     "its heads is 5": spoil_config(encoder_attention_heads=5, decoder_attention_heads=5),
-    "size mismatch": spoil_config(vocab_size=7),
+    "do not fit its config: the shape of head.weight": spoil_config(vocab_size=7),
+    "number of decoder layers is 3, and should be 2": spoil_config(decoder_layers=2),
+    "number of encoder layers is 2, and should be 4": spoil_config(encoder_layers=4),
     "holds more than weights": pickle_with_an_object,
     "no model.safetensors": take_tensors,
     "truncated or damaged": lambda folder: (folder / "model.safetensors").write_bytes(b"\x08\0\0"),
@@ -142,7 +147,38 @@ def test_the_export_of_a_run_has_a_card_with_no_text_and_no_path(
     assert card.data.pipeline_tag == "summarization" and "/" not in card.content
     assert not any(summary in card.content for _, summary in tiny.pairs(18))
 
-    further = rteafor.load("run")
-    rteafor.finetune(further, tiny.pairs(2), steps=1)
-    rteafor.export(further, "further")  # the run's scores are no longer this model's
-    assert not Path("further/README.md").exists()
+
+def card_of(command, *flags):
+    command(*flags, "--out", "run")
+    rteafor.export(rteafor.load("run"), "exported")
+    return Path("exported/README.md").read_text()
+
+
+def test_a_card_has_the_settings_that_acted(command, train_flags):
+    card = card_of(command, *train_flags, "--method=teacher-forcing", "--train-limit=8")
+    assert "--train-limit 8" in card and "--label-smoothing 0.1" in card
+    assert not any(flag in card for flag in ("--alpha", "--beta", "--augment", "--rate"))
+
+
+def test_a_card_of_a_folder_that_is_named_like_the_hubs_cache(command, train_flags, hf_folders):
+    shutil.copytree(hf_folders["bart"], "models/facebook--bart-base")
+    card = card_of(command, *train_flags, "--model=models/facebook--bart-base")
+    assert "from facebook--bart-base" in card and "base_model" not in card
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda summarizer: rteafor.finetune(summarizer, tiny.pairs(2), steps=1),
+        lambda summarizer: summarizer.model.decoder.layers[0].up.weight.data.zero_(),
+        lambda summarizer: setattr(summarizer, "search", replace(summarizer.search, beam_size=1)),
+        lambda summarizer: shutil.rmtree("run"),
+    ],
+    ids=["trained", "pruned", "search", "gone"],
+)
+def test_a_model_that_is_no_longer_its_runs_has_no_card(command, train_flags, change):
+    command(*train_flags, "--out", "run")
+    summarizer = rteafor.load("run")
+    change(summarizer)
+    rteafor.export(summarizer, "exported")
+    assert not Path("exported/README.md").exists()

@@ -199,3 +199,10 @@ def test_a_pegasus_that_has_learned_cnndms_highlights_can_write_them():
     written = summarizer.summarize([document for document, _ in pairs])
     assert summarizer.search.no_repeat_ngram == 3
     assert written == [summary for _, summary in tidy]
+
+
+def test_a_line_break_that_is_typed_as_pegasus_spells_it_is_one(summarizer):
+    real = "Rain fell .\nRoads shut .\nAll is well ."
+    batcher = tiny.batcher(summarizer)
+    for typed in "<n>", " <n> ":
+        assert batcher.example("", real.replace("\n", typed)) == batcher.example("", real)

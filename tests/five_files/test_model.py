@@ -9,7 +9,8 @@ import rteafor
 from rteafor import model as model_file
 from rteafor.beam import KVCache
 from rteafor.model import attend, dropout, sinusoids
-from rteafor.support.devices import DTYPES, Machine, for_search
+from rteafor.support.devices import DTYPES, Machine
+from rteafor.support.search_copy import for_search
 
 
 def test_sinusoids():

@@ -244,3 +244,17 @@ def test_ctranslate2_converts_an_export(hf_folder, tmp_path):
     [theirs] = translator.score_batch([spelled(source[0].tolist())], [spelled(target)])
     ours = log_p[range(len(target)), target].tolist()
     assert theirs.log_probs[: len(target)] == pytest.approx(ours, abs=1e-3)
+
+
+def test_a_model_that_hfs_trainer_has_evaluated_and_saved_searches(hf_folders, tmp_path):
+    hf = tiny.transformers
+    folder = shutil.copytree(hf_folders["bart"], tmp_path / "trained")
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    arguments = hf.Seq2SeqTrainingArguments(
+        folder, predict_with_generate=True, use_cpu=True, report_to="none"
+    )
+    rows = [{"input_ids": [0, 7, 8, 2], "attention_mask": [1] * 4, "labels": [0, 7, 2]}]
+    trainer = hf.Seq2SeqTrainer(model, arguments, eval_dataset=rows)
+    trainer.evaluate()
+    trainer.save_model()
+    assert len(rteafor.load(folder).summarize(["The mill"])) == 1

@@ -13,7 +13,7 @@ import rteafor
 from bench.workload import RANDOM
 from rteafor import UserError
 from rteafor.beam import Search
-from rteafor.support import devices, sizing
+from rteafor.support import devices, search_copy, sizing
 from rteafor.support.messages import is_out_of_memory
 
 META = torch.device("meta")
@@ -73,7 +73,7 @@ def test_training_makes_every_tensor_on_the_models_device(hf_folder, on_meta, fl
 
 
 def test_the_search_makes_every_tensor_on_the_models_device(hf_folder, on_meta):
-    model = devices.for_search(rteafor.load(hf_folder).model, devices.Machine("meta", "fp32"))
+    model = search_copy.for_search(rteafor.load(hf_folder).model, devices.Machine("meta", "fp32"))
     source, mask = (x.to(META) for x in tiny.padded(tiny.hf_config(hf_folder), [5] * 6))
     search = Search(beam_size=3, min_len=3, max_len=6, forced_bos=0, forced_eos=2)
     with on_meta:

@@ -136,3 +136,19 @@ def test_an_argument_of_ones_own_method_is_a_flag_and_names_the_run(command, tra
         main=experiments,
     ).out
     assert [re.findall(r"--span (\d)", line) for line in listed.splitlines()] == [["2"], ["4"], []]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("EdinburghNLP/xsum", "xsum"),
+        ("abisee/cnn_dailymail", "cnndm"),
+        ("abisee/cnn_dailymail:3.0.0", "cnndm"),
+        ("abisee/cnn_dailymail:1.0.0", "abisee/cnn_dailymail:1.0.0"),
+        ("EdinburghNLP/xsum/", "./EdinburghNLP/xsum"),
+    ],
+)
+def test_the_hubs_names_of_the_papers_data_bring_their_presets(typed, meant):
+    _, flags = rteafor.flags.read_flags(["--dataset", typed], rteafor.Recipe, rteafor.METHODS)
+    options, preset = rteafor.flags.choose_options(flags, rteafor.PRESETS)
+    assert options.dataset == meant and preset == rteafor.PRESETS.get(meant, {})

@@ -216,15 +216,32 @@ def test_a_stock_phrase_is_no_story(command, stopped, train_flags):
     )
 
 
-@pytest.mark.parametrize(("documents", "is_stock"), [(5, False), (6, True)])
-def test_a_few_retellings_are_still_one_story_and_copies_count_once(documents, is_stock):
-    pairs = [
-        (f"Report {number % documents}", STOCK) for number in range(1, 20) if number % documents
+@pytest.mark.parametrize(("stories", "copies"), [(40, 6), (2, 20), (10, 30)])
+def test_the_retellings_of_a_story_stay_together(stories, copies):
+    rows = [
+        Row("", f"Telling {copy} of {number}.", (story(number)["summary"],))
+        for number in range(stories)
+        for copy in range(copies)
     ]
+    rows += [Row("", "Another.", ("Other",))]
+    splits, learned = leakage.choose_rows({"train": rows}, None)
+    trained = {row.summary for row in splits["train"]}
+    assert trained.isdisjoint(row.summary for row in splits["validation"] + splits["test"])
+
+    retold = [Row("", f"New {n}", (max(trained, key=len),)) for n in range(30)]
+    assert leakage.unlearned(retold, learned) == []
+
+
+def test_copies_of_a_document_count_once_toward_a_stock_phrase():
+    pairs = [(f"Report {1 + number % 3}", STOCK) for number in range(30)]
     data = leakage.training_data([*pairs, ("Other", "Fine")], [("Report 0", STOCK)])
-    assert len(data.pairs) == 1 + is_stock * len(pairs)
-    rows = [Row("", f"New {number}", (STOCK,)) for number in range(documents)]
-    assert bool(leakage.unlearned(rows, {leakage.summary_hash(STOCK)})) == is_stock
+    assert data.pairs == [("Other", "Fine")]
+
+
+def test_a_second_models_marks_replace_the_first_ones(command, hf_folders):
+    file = write("marked.jsonl", [story(n) | {"learned_by_model": True} for n in range(3)])
+    command("summarize", "--model", hf_folders["bart"], file, "--max-len=5", "--output=out.csv")
+    assert "3 rows" in command("score", "out.csv").out
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx"])

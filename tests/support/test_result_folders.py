@@ -14,7 +14,7 @@ from experiments.cli import main as experiments
 def published(folder):
     """The files that tell of a run's results and of its model."""
     files = tiny.contents(Path(folder))
-    return {name: x for name, x in files.items() if not name.startswith(("measures", "trials"))}
+    return {name: x for name, x in files.items() if not name.startswith("trials")}
 
 
 @pytest.fixture
@@ -101,16 +101,13 @@ def others(hf_folders):
     return [lambda: ["--model", hf_folders["pegasus"]], lambda: ["--dataset=b.jsonl"], edit]
 
 
-@pytest.mark.parametrize("words", ["evaluate", "compare --seeds 1 --steps 1", "figure4 --trained"])
+@pytest.mark.parametrize("words", ["evaluate", "compare --seeds 1 --steps 1"])
 def test_out_is_refused_where_it_holds_other_results(command, hf_folders, others, words):
     flags = [*words.split(), "--model", hf_folders["bart"], "--dataset=a.jsonl", "--max-len=5"]
     how = {} if words == "evaluate" else {"main": experiments}
 
     def run(*more, **expected):
-        typed = [*flags, *more, "--out=out"]
-        if "--trained" in typed:  # it takes the models' names itself
-            typed = ["--trained" if x == "--model" else x for x in typed if x != "--trained"]
-        return command(*typed, **how, **expected)
+        return command(*flags, *more, "--out=out", **how, **expected)
 
     run()
     run()
@@ -143,8 +140,6 @@ def test_an_unfinished_runs_result_says_how_far_it_had_got(
     metrics = json.loads((tiny.folder_of(result) / "metrics.json").read_bytes())
     assert said in result.out and metrics["stopped_at_update"] == 4
     assert said in command("score", tiny.folder_of(result)).out
-    words = "figure4", "--dataset", pairs_folder, "--trained", model
-    assert "(update 3 of 30)" in command(*words, main=experiments).out
     with pytest.warns(UserWarning, match=said):
         rteafor.load(model)
 

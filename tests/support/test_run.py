@@ -1,6 +1,8 @@
 """A result belongs to what made it: its settings, its data, its starting model and its code."""
 
+import ast
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rteafor
+from experiments import measures
 from experiments.cli import main as experiments
 from rteafor.extras import corpus
-from rteafor.support import files
-from rteafor.support.files import code_fingerprint
+from rteafor.support import fingerprint
+from rteafor.support.fingerprint import code_fingerprint, fingerprint_now
 from rteafor.support.leakage import packed, unpacked
 from rteafor.support.run import TrainingRun
 
@@ -32,7 +35,13 @@ def mine(model, batch, *, beta=0.2):
 @pytest.fixture
 def upgrade(monkeypatch):
     """As if the program had been edited. One test below really edits it."""
-    return lambda: monkeypatch.setattr(files, "code_fingerprint", lambda *_: "other")
+
+    def edit(code="other"):
+        monkeypatch.setattr(fingerprint, "code_fingerprint", lambda *_: code)
+        monkeypatch.setattr("experiments.measures.code_fingerprint", lambda *_: code)
+        monkeypatch.setattr("experiments.lab.fingerprint_now", lambda *_: code)
+
+    return edit
 
 
 def test_an_edit_trains_again_but_comments_and_layout_do_not(checkout, train_flags):
@@ -63,8 +72,8 @@ def test_an_edit_of_a_users_own_files_trains_that_method_alone(checkout, train_f
     assert again.err.count("is finished") == 1 and "90% guessed" in again.out
     lines = [tiny.read_jsonl(x)[0] for x in checkout.folder.glob("runs/*-mine-*/log.jsonl")]
     assert lines[0]["loss"] == -lines[1]["loss"] and lines[0]["beta"] == pytest.approx(0.9)
-    [baseline] = checkout.folder.glob("runs/*-teacher-forcing-*")
-    assert len(list(baseline.glob("measures/damage-*"))) == 2  # an edited measure is taken again
+    baseline = re.compile(r"^teacher forcing .*", re.MULTILINE)
+    assert baseline.findall(first.out)[-1] != baseline.findall(again.out)[-1]  # measured again
 
 
 @pytest.mark.parametrize(
@@ -111,7 +120,10 @@ def test_unfinished_work_of_other_code_is_neither_dropped_nor_mixed_unasked(
     shutil.rmtree(tiny.folder_of(afresh))
     assert "Continuing from update 2" in stopped(2, *train_flags, "--resume").err
     done = command(*train_flags)  # it has been asked once
-    assert "Continuing from update 4" in done.err and "Other code began this run" in done.out
+    assert (
+        "Continuing from update 4" in done.err
+        and "Other code made all or part of this run" in done.out
+    )
 
 
 @pytest.mark.parametrize("is_finished", [False, True])
@@ -124,7 +136,55 @@ def test_with_out_other_code_is_refused(command, stopped, train_flags, upgrade, 
         message = command(*flags, *more, fails=True).message
         assert "--resume" in message and "another --out" in message
     assert tiny.contents(Path("run")) == before
-    assert "Other code began this run" in command(*flags, "--resume").out
+    assert "Other code made all or part of this run" in command(*flags, "--resume").out
+
+
+def test_resume_keeps_a_finished_run_and_its_result(command, train_flags, upgrade, monkeypatch):
+    run = tiny.folder_of(command(*train_flags))
+    upgrade()
+    new = command(*train_flags)
+    assert "type --resume to keep" in new.err
+    shutil.rmtree(tiny.folder_of(new))
+
+    monkeypatch.setattr(rteafor.Summarizer, "search_batches", None)
+    for more in ["--resume"], []:  # it need be typed only once
+        kept = command(*train_flags, *more)
+        assert tiny.folder_of(kept) == run and "Other code made" in kept.out
+
+
+def test_resume_keeps_to_the_run_of_the_last_edit(command, stopped, train_flags, upgrade):
+    first = tiny.folder_of(command(*train_flags))
+    upgrade("an edit that matters")
+    stopped(2, *train_flags)
+    upgrade("and one that does not")
+    resumed = command(*train_flags, "--resume")
+    assert "Continuing from update 2" in resumed.err and tiny.folder_of(resumed) != first
+
+
+def test_a_run_goes_on_when_the_edit_is_undone(command, stopped, train_flags, upgrade):
+    upgrade("first")
+    stopped(2, *train_flags)
+    upgrade("edited")
+    run = tiny.folder_of(command(*train_flags, "--resume"))
+    upgrade("first")
+    assert "--resume" in command(*train_flags, fails=True).message
+    assert tiny.folder_of(command(*train_flags, "--resume")) == run
+
+
+@pytest.mark.parametrize("has_runs", [True, False])
+def test_resume_keeps_an_experiments_numbers(command, train_flags, upgrade, monkeypatch, has_runs):
+    flags = "compare", *train_flags, "--steps=1", "--out=out"
+    command(*flags, "--seeds=1", main=experiments)
+    if not has_runs:
+        shutil.rmtree("runs")
+    upgrade()
+    measured, measure = [], measures.measured
+    monkeypatch.setattr(measures, "measured", lambda *x: measured.append(None) or measure(*x))
+    for more in ["--resume"], []:
+        report = command(*flags, "--seeds=2", *more, main=experiments).out
+        kept = report.partition("--resume kept them:")[2].partition("\n\n")[0]
+        assert kept.count("--seed 0") == 2 and "--seed 1" not in kept
+    assert len(measured) == 2 and len(list(Path("runs").glob("*/log.jsonl"))) == 2 + 2 * has_runs
 
 
 def test_kept_scores_are_not_passed_off_as_new_ones(command, train_flags, upgrade):
@@ -196,6 +256,42 @@ def test_the_code_is_the_same_wherever_it_lies_and_whatever_else_is_there(checko
     checkout.edit("experiments/measures.py", "MOST_POINTS = 100", "MOST_POINTS = 9")
     copy = (checkout.folder / "rteafor.py").rename(checkout.folder / "train.py")
     assert code_fingerprint(copy) == code_fingerprint(rteafor.THIS_FILE)
+
+
+def test_the_code_is_the_same_on_every_python(tmp_path, monkeypatch):
+    """Python 3.12 spells this f-string otherwise, and adds to its tree and to a function's."""
+    file = tmp_path / "mine.py"
+    file.write_text("def f(x, w):\n    return f\"{x['a']:{w}}\"")
+    before, parse = fingerprint_now(file, None), ast.parse
+
+    def as_later_pythons(source):
+        tree = parse(source)
+        [function] = tree.body
+        function._fields = *function._fields, "later"
+        function.later = []
+        function.body[0].value.values[0].format_spec.values.append(ast.Constant(""))
+        return tree
+
+    monkeypatch.setattr(ast, "parse", as_later_pythons)
+    monkeypatch.setattr(ast, "unparse", lambda tree: "other quotes")
+    assert fingerprint_now(file, None) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "is_library"),
+    [("own/sched.py", False), ("tools/helper.py", False), ("target/installed.py", True)],
+)
+def test_a_library_is_told_by_where_it_lies(tmp_path, monkeypatch, file, is_library):
+    for name in "own", "tools", "target/installed-1.0.dist-info":
+        (tmp_path / name).mkdir(parents=True)
+    method, file = tmp_path / "own/mine.py", tmp_path / file
+    method.write_text(f"import {file.stem}")
+    file.write_text("RATE = 1")
+    for name in "tools", "target", "own":
+        monkeypatch.syspath_prepend(tmp_path / name)
+    before = fingerprint_now(method, None)
+    file.write_text("RATE = 2")
+    assert (fingerprint_now(method, None) == before) == is_library
 
 
 @pytest.mark.parametrize("line", ["from masking import SIGN", "from rteafor.masking import SIGN"])

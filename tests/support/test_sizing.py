@@ -1,7 +1,6 @@
 """The choice of device, precision and sizes, on stand-ins for cards that need not be present."""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -29,7 +28,7 @@ from rteafor.support.validation import Validation
 
 BART, PEGASUS = RANDOM.values()
 TESTED = re.search("torch==.*", pages.read("constraints.txt"))[0]
-PIP = re.escape(f"{shlex.quote(sys.executable)} -m pip install {TESTED}")
+PIP = re.escape(f" -m pip install {TESTED}")
 BASE = sizing.as_bart_base(BART)
 
 
@@ -288,3 +287,18 @@ def test_on_a_gpu_the_memory_decides_how_many_documents_a_validation_searches(ca
     documents = Validation(nothing, set(), recipe, batcher, machine).machine.decode_batch
     in_use = sizing.search_bytes(BART, "fp16", replace(search, beam_size=1), documents)
     assert documents > 500 and in_use + sizing.training_bytes(BART, "bf16", tokens=0) < 0.8 * free
+
+
+@pytest.mark.parametrize(
+    ("python", "typed"),
+    [
+        ("C:\\Python311\\python.exe", "Run: C:\\Python311\\python.exe -m pip"),
+        ("C:\\My Tools\\python.exe", 'Run: "C:\\My Tools\\python.exe" -m pip'),
+        ("{here}/.venv/bin/python", f"Run: {Path('.venv/bin/python')} -m pip"),
+    ],
+)
+def test_the_remedy_is_a_command_that_windows_runs_too(monkeypatch, tmp_path, python, typed):
+    (tmp_path / "My Project").mkdir()
+    monkeypatch.chdir(tmp_path / "My Project")
+    monkeypatch.setattr(sys, "executable", python.format(here=Path.cwd()))
+    assert sizing.how_to_install().startswith(typed)

@@ -11,7 +11,8 @@ import torch
 
 import rteafor
 from rteafor import UserError
-from rteafor.support import devices
+from rteafor.support import search_copy
+from rteafor.support.devices import Machine
 
 
 @pytest.fixture
@@ -23,6 +24,14 @@ def test_a_model_that_has_diverged_gives_an_error_and_no_empty_summaries(summari
     summarizer.model.decoder.layers[0].up.weight.data[0, 0] = torch.nan
     with pytest.raises(rteafor.UserError, match="lower `lr`"):
         summarizer.summarize(["The mill"])
+
+
+@pytest.mark.parametrize(("weight", "remedy"), [(torch.nan, "lower `lr`"), (1e6, "to bf16")])
+def test_fp16_is_blamed_only_if_the_weights_are_finite(summarizer, weight, remedy):
+    summarizer.model.decoder.layers[0].up.weight.data[0] = weight
+    machine = Machine("cpu", "bf16", decode_batch=1, search_precision="fp16")
+    with pytest.raises(rteafor.UserError, match=remedy):
+        list(summarizer.search_batches({0: [0, 7, 2]}, summarizer.search, machine))
 
 
 def test_any_search_says_how_many_summaries_were_cut_off(command, hf_folders, pairs_folder):
@@ -137,22 +146,22 @@ def test_the_copy_for_the_search_is_kept_and_is_never_stale(wide, change, precis
 
     other = found(wide, "fp16")
     before = found(wide)
-    kept = devices.KEPT[wide.model]
-    assert found(wide) == before != other and devices.KEPT[wide.model] is kept
+    kept = search_copy.KEPT[wide.model]
+    assert found(wide) == before != other and search_copy.KEPT[wide.model] is kept
     change(wide)
     assert found(wide) == found(deepcopy(wide)) != before
 
 
 def test_the_copy_is_dropped_for_training_and_with_its_model():
     def method(model, batch):
-        held.append(len(devices.KEPT))
+        held.append(len(search_copy.KEPT))
         return rteafor.teacher_forcing(model, batch, label_smoothing=0)
 
     summarizer, held = rteafor.untrained(tiny.pairs(4), width=8, depth=1), []
     summarizer.summarize(["The mill"], max_len=4)
     settings = {"steps": 2, "save_every": 1, "max_target_len": 4, "method": method}
     rteafor.finetune(summarizer, tiny.pairs(4)[1:], validation=tiny.pairs(1), **settings)
-    assert held == [0, 0] and len(devices.KEPT) == 1
+    assert held == [0, 0] and len(search_copy.KEPT) == 1
     del summarizer
     gc.collect()
-    assert not devices.KEPT
+    assert not search_copy.KEPT

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import groupby
 
 import regex
 
 from rteafor.beam import beam_search
 from rteafor.data import pad
-from rteafor.extras.explain.contents import Choice, Part, Word
+from rteafor.extras.explain.contents import Choice, Line, Outcome, Word
 from rteafor.extras.explain.reader import Reader
 from rteafor.extras.explain.views import TwoViews
 from rteafor.support import text_checks
@@ -18,7 +17,10 @@ MOST_WORDS = 16  # that can be changed, since each costs five searches
 MOST_WRITTEN = 24  # tokens after a changed word
 BATCH_SIZE = 20
 WORD = regex.compile(rf"(?:{text_checks.WORD.pattern})(?:['’]\p{{L}}+)?", regex.V1)  # with its "'s"
-PIECE = regex.compile(r"\s*\w+|\s*\S|\s+")  # a word or a sign, with the space before it
+# What is highlighted as one: such as £3.6m, 12,000, 40% or record-high.
+WHOLE_WORD = regex.compile(
+    rf"<mask>|\p{{Sc}}?{WORD.pattern}(?:[-‐‑–.,:/&'’]{WORD.pattern})*%?", regex.V1
+)
 CUT = " …"  # it ends a text that we stopped
 
 
@@ -78,8 +80,8 @@ def wrong_word(document: str, summary: str, word: str, place: int) -> str:
 
 def outcomes(
     reader: Reader, summary: str, words: list[Word], count_done: Callable[[int], object]
-) -> list[list[list[Part]]]:
-    """For each word and each choice, how the model goes on, in parts that changed or not."""
+) -> list[list[Outcome]]:
+    """For each word and each choice, the model's text with that choice and with the true word."""
     prefixes = []
     for word in words:
         before = summary[: word["start"]]
@@ -98,9 +100,10 @@ def outcomes(
     found = []
     remaining = iter(texts)
     for word in words:
-        written = [next(remaining) for _ in word["choices"]]
-        usual = written[0]  # the first choice is the true word
-        found.append([marked(usual, text) for text in written])
+        before = summary[: word["start"]]
+        lines = [before + choice["text"] + next(remaining) for choice in word["choices"]]
+        usual = lines[0]  # the first choice is the true word
+        found.append([Outcome(changed=marked(x, usual), usual=marked(usual, x)) for x in lines])
     return found
 
 
@@ -120,70 +123,24 @@ def go_on(reader: Reader, prefixes: list[list[int]]) -> list[str]:
         # A text's first space is dropped in decoding, and the prefix may be only a mask.
         anchor = tokenizer.encode("a")
         text = tokenizer.decode(anchor + ids)[len(tokenizer.decode(anchor + prefix)) :]
-        texts.append(text if ids[-1] == tokenizer.eos_id else text + CUT)
+        texts.append(text if ids[-1] == tokenizer.eos_id else stopped(text))
     return texts
 
 
-def marked(usual: str, text: str) -> list[Part]:
-    """This text, with the words marked that it adds to the usual text, and those that it loses.
-
-    We do not know how a text that we stopped would go on, so nothing past its cut is marked.
-    """
-    old, is_old_cut = whole_pieces(usual)
-    new, is_new_cut = whole_pieces(text)
-    pieces = aligned_pieces(old, new)
-
-    # After the last word that they share, each text has a tail of its own.
-    shared = [place for place, (_, fate) in enumerate(pieces, 1) if fate == "same"]
-    end = max(shared, default=0)
-    lost = [piece for piece in pieces[end:] if piece[1] == "lost"]
-    added = [piece for piece in pieces[end:] if piece[1] == "new"]
-    pieces = pieces[:end]
-    pieces += lost[: len(added)] if is_new_cut else lost
-    pieces += added[: len(lost)] if is_old_cut else added
-
-    compared = "".join(word for word, fate in pieces if fate != "lost")
-    if rest := text[len(compared) :]:
-        pieces.append((rest, "same"))
-    stretches = groupby(pieces, key=lambda piece: piece[1])
-    return [("".join(word for word, _ in stretch), fate) for fate, stretch in stretches]
+def stopped(text: str) -> str:
+    """Without its last word, of which the model may have written only a part."""
+    last = max((word.start() for word in WHOLE_WORD.finditer(text)), default=len(text))
+    return text[:last].rstrip() + CUT
 
 
-def whole_pieces(text: str) -> tuple[list[str], bool]:
-    """A text's words and signs, and whether it was cut, in which case the last may be halved."""
-    if text.endswith(CUT):
-        return PIECE.findall(text.removesuffix(CUT))[:-1], True
-    return PIECE.findall(text), False
+def marked(text: str, other: str) -> Line:
+    """A text, and where it has words that the other lacks."""
+    known = {word.casefold() for word in WHOLE_WORD.findall(other)}
+    marks = [word.span() for word in WHOLE_WORD.finditer(text) if word[0].casefold() not in known]
+    return Line(text=text, marks=marks)
 
 
-def aligned_pieces(old: list[str], new: list[str]) -> list[Part]:
-    """Both lists in one, with as few pieces "lost" or "new" as can be."""
-    # shared[i][j] is the length of the longest common subsequence of old[i:] and new[j:].
-    shared = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
-    for i in reversed(range(len(old))):
-        for j in reversed(range(len(new))):
-            if old[i] == new[j]:
-                shared[i][j] = 1 + shared[i + 1][j + 1]
-            else:
-                shared[i][j] = max(shared[i + 1][j], shared[i][j + 1])
-
-    pieces: list[Part] = []
-    i = j = 0
-    while i < len(old) or j < len(new):
-        if i < len(old) and j < len(new) and old[i] == new[j]:
-            pieces.append((old[i], "same"))
-            i += 1
-            j += 1
-        elif i < len(old) and shared[i + 1][j] == shared[i][j]:  # leaving it out costs no match
-            pieces.append((old[i], "lost"))
-            i += 1
-        else:
-            pieces.append((new[j], "new"))
-            j += 1
-    return pieces
-
-
-def first_shown(words: list[Word], first_outcomes: list[list[list[Part]]]) -> tuple[int, int]:
+def first_shown(words: list[Word], first_outcomes: list[list[Outcome]]) -> tuple[int, int]:
     """The word and the choice that the page opens on: a mistake that a model could have made.
 
     That is one which the caller gave. Else it is the first model's runner-up, at the word where
@@ -192,8 +149,8 @@ def first_shown(words: list[Word], first_outcomes: list[list[list[Part]]]) -> tu
     ranks = {}
     for place, word in enumerate(words):
         for number, choice in enumerate(word["choices"]):
-            parts = first_outcomes[place][number]
-            changed = sum(len(text) for text, fate in parts if fate != "same")
+            outcome = first_outcomes[place][number]
+            changed = len(outcome["changed"]["marks"]) + len(outcome["usual"]["marks"])
             is_given = choice["kind"] == "mistake"
             is_second_best = choice["kind"] == "runner-up" and number == 1
             ranks[place, number] = (is_given, is_second_best, number > 0, changed)

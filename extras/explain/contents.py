@@ -42,8 +42,16 @@ class Word(TypedDict):
     choices: list[Choice]
 
 
-# A stretch of what a model writes after a choice, against what it writes after the true word.
-Part = tuple[str, Literal["same", "new", "lost"]]
+class Line(TypedDict):
+    text: str
+    marks: list[tuple[int, int]]  # the start and the end of each word that the other line lacks
+
+
+class Outcome(TypedDict):
+    """A model's two texts, each from the start of the summary."""
+
+    changed: Line  # with a choice in the word's place
+    usual: Line  # with the true word
 
 
 class Candidate(TypedDict):
@@ -67,7 +75,7 @@ class ModelFigures(TypedDict):
     about: str  # what the model is
     tokens: list[Token]
     loss: dict[str, float]
-    changes: list[list[list[Part]]]  # for each word, and for each of its choices
+    changes: list[list[Outcome]]  # for each word, and for each of its choices
     steps: list[SearchStep]
     written: str  # the search's result
     search: dict[str, object]  # its settings

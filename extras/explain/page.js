@@ -59,21 +59,29 @@ const KINDS = { true: "the true word", mistake: "a plausible mistake", "runner-u
 const [firstPlace, firstChoice] = data.opening;
 let kind = data.words[firstPlace].choices[firstChoice].kind;
 
+// A stretch of a line, with its highlights.
+function stretch({ text, marks }, start, end) {
+  const edges = [start, ...marks.flat().map((edge) => Math.max(start, Math.min(end, edge))), end];
+  const pieces = edges.slice(1).map((edge, i) => [...text].slice(edges[i], edge).join(""));
+  return pieces.map((piece, i) => (piece && i % 2 ? make("mark", "", piece) : piece));
+}
+
+function titledLine(title, line, start, choice) {
+  const end = start + [...choice.text].length;
+  const given = make("span", "given", ...stretch(line, 0, start));
+  const forced = make("span", `forced ${choice.kind}`, ...stretch(line, start, end));
+  const written = make("dd", "written", given, forced, ...stretch(line, end, Infinity));
+  written.dir = "auto";
+  return [make("dt", "", title), written];
+}
+
 function showOutcomes(place, n) {
-  const word = data.words[place];
+  const { start, choices } = data.words[place];
   const cards = data.models.map((model) => {
-    const [usual, parts] = [0, n].map((i) => model.changes[place][i]);
-    const written = parts.map(([text, fate]) => {
-      if (fate === "same") return [text];
-      return [make(fate === "new" ? "mark" : "del", "", text)];
-    });
-    const forced = make("span", "forced", word.choices[n].text);
-    const line = make("p", "written", make("span", "given", part(0, word.start)), forced, ...written.flat());
-    line.dir = "auto";
-    const card = make("div", "card", make("h3", "", model.name), line);
-    const before = part(0, word.end) + usual.map(([text]) => text).join("");
-    if (n) card.append(make("p", "small", `Without the mistake: ${before}`));
-    return card;
+    const { changed, usual } = model.changes[place][n];
+    const lines = make("dl", "", ...titledLine("Without the mistake", usual, start, choices[0]));
+    if (n) lines.prepend(...titledLine("With the mistake", changed, start, choices[n]));
+    return make("div", "card", make("h3", "", model.name), lines);
   });
   $("outcomes").replaceChildren(...cards);
 }

@@ -2,16 +2,14 @@
 
 import re
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 import pytest
 import tiny
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import rteafor
+from rteafor.beam import Hypothesis
 from rteafor.extras.explain import changes as explain_changes
 
 DOCUMENT, SUMMARY = tiny.pairs(4)[3]
@@ -33,12 +31,11 @@ def test_each_change_and_the_steps_are_the_real_searchs(summarizer):
         prefixes = [view.summary[: word["start"]] + x["text"] for x in word["choices"][:-1]]
         greedy = {"beam_size": 1, "max_len": 60, "precision": "fp32"}
         expected = summarizer.summarize([DOCUMENT] * len(prefixes), prefix=prefixes, **greedy)
-        for prefix, parts, text in zip(prefixes, changes, expected, strict=False):
-            shown = prefix + "".join(part for part, fate in parts if fate != "lost")
-            assert (
-                shown == text or text.startswith(shown[:-2].rstrip(" \ufffd")) and shown[-1] == "…"
-            )
-        assert {fate for _, fate in changes[0]} <= {"same"}
+        for outcome, text in zip(changes, expected, strict=False):
+            shown = outcome["changed"]["text"]
+            assert shown == text or text.startswith(shown[:-2]) and shown[-1] == "…"
+            assert outcome["usual"]["text"] == changes[0]["changed"]["text"]
+        assert not changes[0]["usual"]["marks"]
 
     [pool] = summarizer.candidates([DOCUMENT], precision="fp32")
     pooled = [
@@ -48,32 +45,33 @@ def test_each_change_and_the_steps_are_the_real_searchs(summarizer):
     assert model["written"] == pool[0][0]
 
 
-def test_what_changed_is_marked():
-    parts = [
-        (" shut", "lost"),
-        (" in", "same"),
-        (" York", "lost"),
-        (" Leeds", "new"),
-        (".", "same"),
-    ]
-    assert explain_changes.marked(" shut in York.", " in Leeds.") == parts
+@pytest.mark.parametrize(
+    ("text", "other", "words"),
+    [
+        ("It shut in York.", "It shut, in Leeds", ["York"]),
+        ("The mill shut today", "Today the mill shut", []),
+        ("A record-high (3.6m) rise", "A record (3) high, 6m rise", ["record-high", "3.6m"]),
+        ("£3.6m, 12,000 or 40%", "$3.6m, 12 000 or 40", ["£3.6m", "12,000", "40%"]),
+        ("O'Neill's <mask> at 9:30", "O Neill's mask at 9", ["O'Neill's", "<mask>", "9:30"]),
+        ("北京下雨，很冷", "北京下雪，很冷", ["雨"]),
+    ],
+)
+def test_the_whole_words_that_the_other_line_lacks_are_marked(text, other, words):
+    marks = explain_changes.marked(text, other)["marks"]
+    assert [text[start:end] for start, end in marks] == words
 
 
-TEXTS = st.lists(st.sampled_from([" a", " b", " the", "s", ",", " ", "\n"]), max_size=7)
+@pytest.mark.parametrize("part", ["Londo", "£3.", "record-hi"])
+def test_a_text_is_not_stopped_within_a_word(hf_folders, monkeypatch, part):
+    summarizer = rteafor.load(hf_folders["bart"])
+    written = summarizer.tokenizer.encode(f" shut in {part}")
 
+    def search(model, source, source_mask, settings, opening):
+        return [[Hypothesis(row[row >= 0].tolist() + written, 0.0)] for row in opening]
 
-@given(TEXTS.map("".join), TEXTS.map("".join))
-def test_the_marks_spell_both_texts_and_are_as_few_as_can_be(usual, text):
-    parts = explain_changes.marked(usual, text)
-    assert "".join(part for part, fate in parts if fate != "new") == usual
-    assert "".join(part for part, fate in parts if fate != "lost") == text
-
-    def subsequences(words):
-        return {chosen for n in range(len(words) + 1) for chosen in combinations(words, n)}
-
-    split = explain_changes.PIECE.findall
-    most = max(map(len, subsequences(split(usual)) & subsequences(split(text))))
-    assert sum(len(split(part)) for part, fate in parts if fate == "same") == most
+    monkeypatch.setattr(explain_changes, "beam_search", search)
+    view = rteafor.explain(summarizer, DOCUMENT, "It", max_len=5)
+    assert view.models["the model"]["changes"][0][0]["usual"]["text"] == "It shut in …"
 
 
 def test_the_label_always_has_a_bar_and_no_two_bars_have_one_name(summarizer):
@@ -167,28 +165,12 @@ def test_the_command_writes_the_page_and_prints_the_table(command, hf_folders, p
     assert "has no words" in command(*words, "--summary", "?!", fails=True).message
 
 
-@pytest.mark.parametrize(
-    ("usual", "text", "marks"),
-    [
-        (" a b c d e f …", " x y a b c d …", [(" x y", "new")]),
-        (" x y a b c d …", " a b c d e f …", [(" x y", "lost")]),
-        (" a b Londo …", " x a b London is …", [(" x", "new")]),
-        (" a b c d …", " a x y z w v …", [(" b c", "lost"), (" x y", "new")]),
-        (" a b c d …", " a.", [(" b c", "lost"), (".", "new")]),
-    ],
-)
-def test_nothing_past_the_other_texts_cut_is_marked(usual, text, marks):
-    parts = explain_changes.marked(usual, text)
-    assert [part for part in parts if part[1] != "same"] == marks
-    assert "".join(part for part, fate in parts if fate != "lost") == text
-
-
 def test_a_mask_as_the_first_word_keeps_the_space_after_it(hf_folders):
     summarizer = rteafor.load(hf_folders["pegasus"])
     summarizer.model.head.bias[summarizer.tokenizer.encode("a")] = 50
     view = rteafor.explain(summarizer, DOCUMENT, "The mill", max_len=5, no_repeat_ngram=0)
     *_, after_mask = view.models["the model"]["changes"][0]
-    assert after_mask[0][0].startswith(" a") and {fate for _, fate in after_mask} == {"same"}
+    assert after_mask["changed"]["text"].startswith("<mask> a")
 
 
 def test_a_summary_that_leaves_the_pool_is_told_why(summarizer):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rteafor
+from rteafor.extras.explain import changes
 
 pytestmark = pytest.mark.long
 HOSTILE = '</script><img src=x onerror="document.title=1"> <!-- /*js*/ 😀 The mill in York shut.'
@@ -72,12 +73,28 @@ def test_change_one_word(opened, view):
         page.locator("#words button").nth(place).click()
         for n, choice in enumerate(word["choices"]):
             page.locator("#choices button").nth(n).click()
-            parts = [model["changes"][place][n] for model in view.models.values()]
-            start = view.summary[: word["start"]] + choice["text"]
-            assert texts(page, ".written") == [start + "".join(x for x, _ in p) for p in parts]
-            new = [text for p in parts for text, fate in p if fate == "new"]
-            lost = [text for p in parts for text, fate in p if fate == "lost"]
-            assert (texts(page, ".written mark"), texts(page, ".written del")) == (new, lost)
+            outcomes = [model["changes"][place][n] for model in view.models.values()]
+            names = ["changed", "usual"] if n else ["usual"]
+            lines = [outcome[name] for outcome in outcomes for name in names]
+            assert texts(page, ".written") == [line["text"] for line in lines]
+            assert texts(page, ".written .forced")[0] == choice["text"]
+            marks = [line["text"][start:end] for line in lines for start, end in line["marks"]]
+            assert "".join(texts(page, ".written mark")) == "".join(marks)
+
+
+def test_a_card_has_two_plain_lines(opened, hf_folders, monkeypatch):
+    def go_on(reader, prefixes):
+        return ["-high 3.6m fans.", *[" the plan. The fans paid 6m."] * (len(prefixes) - 1)]
+
+    monkeypatch.setattr(changes, "go_on", go_on)
+    model = rteafor.load(hf_folders["bart"])
+    view = rteafor.explain(model, "The mill", "A record", mistakes={"A": "One"}, max_len=5)
+    page = opened(view.html())
+    assert texts(page, ".written") == ["One the plan. The fans paid 6m.", "A-high 3.6m fans."]
+    assert texts(page, "#outcomes dt") == ["With the mistake", "Without the mistake"]
+    changed, usual = page.locator(".written").all()
+    assert texts(changed, "mark") == ["One", "the", "plan", "The", "paid", "6m"]
+    assert texts(usual, "mark") == ["A", "-high", "3.6m"]  # the box ends within the first word
 
 
 def test_the_two_views(opened, view):
@@ -168,8 +185,9 @@ def test_it_works_from_the_keyboard_and_fits_a_dark_phone(opened, view):
     arrow, place = ("ArrowLeft", place - 1) if place else ("ArrowRight", 1)
     for key in "Tab", "Tab", arrow, "Tab", *["ArrowRight"] * 4:
         page.keyboard.press(key)
-    assert texts(page, "#words [aria-pressed=true]") == [view.words[place]["choices"][0]["text"]]
-    assert texts(page, ".written .forced") == ["<mask>"] * 2
+    true_word = view.words[place]["choices"][0]["text"]
+    assert texts(page, "#words [aria-pressed=true]") == [true_word]
+    assert texts(page, ".written .forced") == ["<mask>", true_word] * 2
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 23, 27)"
 
@@ -179,7 +197,7 @@ def test_two_pages_in_a_notebook_leave_each_other_alone(opened, view):
     first, second = (page.frame_locator("iframe").nth(n) for n in (0, 1))
     before = texts(second, ".written")
     first.locator("#words button[aria-pressed=false]").first.click()
-    assert texts(second, ".written") == before != texts(first, ".written") and len(before) == 2
+    assert texts(second, ".written") == before != texts(first, ".written") and len(before) == 4
 
 
 def test_a_small_number_has_the_same_digits_everywhere(opened, view):

@@ -151,6 +151,7 @@ modelButtons("view-models", ({ tokens, loss }) => {
   $("positions").replaceChildren(...buttons);
   const worst = tokens.reduce((best, token, i) => (token.kl > tokens[best].kl ? i : best), 0);
   oneOf(buttons, position < tokens.length ? position : worst, (i) => showPosition(tokens[(position = i)]));
+  $("positions").scrollTop = buttons[position].offsetTop - buttons[position].offsetHeight / 2;
   $("means").textContent = `Over all positions, L = ${precise(loss.nll)} + ${data.alpha} × ${precise(loss.kl)} = ${precise(loss.loss)}. `
     + "That is without the dropout and the label smoothing that training adds. A model that was not trained on masks has never seen one, so its KL may be large.";
 });

@@ -233,3 +233,29 @@ def test_the_candidates_get_the_room_on_a_phone(opened, view, width):
     for number in 2, 10, 21:
         page.locator("#step").fill(str(number))
         assert page.locator("#candidates td").first.bounding_box()["width"] > 0.45 * width
+
+
+def test_on_a_phone_the_bars_are_close_to_each_position(opened, view):
+    view = deepcopy(view)
+    model = next(iter(view.models.values()))
+    model["tokens"] = [*model["tokens"] * 5, model["tokens"][0] | {"kl": 99}]
+    page = opened(view.html(), viewport={"width": 390, "height": 700})
+
+    def distance():
+        pressed = page.locator("#positions [aria-pressed=true]").bounding_box()
+        return page.locator("#bars").bounding_box()["y"] - pressed["y"]
+
+    assert 0 < distance() < 400  # it opens on the last, which must be in sight
+    for place in 0, len(model["tokens"]) // 2:
+        page.locator("#positions button").nth(place).click()
+        assert 0 < distance() < 400
+
+
+@pytest.mark.parametrize("width", [390, 1000])
+def test_the_arrow_stays_in_its_place(opened, view, width):
+    page = opened(view.html(), viewport={"width": width, "height": 700})
+    places = set()
+    for number in range(1, 21):
+        page.locator("#step").fill(str(number))
+        places.add(page.locator("#forward").bounding_box()["x"])
+    assert len(places) == 1

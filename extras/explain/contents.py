@@ -77,5 +77,6 @@ class ModelFigures(TypedDict):
     loss: dict[str, float]
     changes: list[list[Outcome]]  # for each word, and for each of its choices
     steps: list[SearchStep]
+    first_shown: int  # the step that the search opens on, counted from 1
     written: str  # the search's result
     search: dict[str, object]  # its settings

@@ -52,6 +52,7 @@ def explained(
                 loss=views[name].loss(),
                 changes=changes.outcomes(reader, summary, words, bar.update),
                 steps=searches[name].steps,
+                first_shown=min(searches[name].plain_overtakings, default=1),
                 written=searches[name].written,
                 search=vars(reader.search),
             )

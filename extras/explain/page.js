@@ -224,5 +224,5 @@ modelButtons("search-models", (model) => {
     + `${search.length_penalty === 1 ? "" : ` to the power ${search.length_penalty}`}, or the shortest would win.`
     + (search.no_repeat_ngram ? ` A word is banned if it would repeat a run of ${search.no_repeat_ngram} tokens.` : "")
     + (search.min_len ? ` </s> is banned until a summary has ${search.min_len} tokens, which is this model's shortest.` : "");
-  go(overtakings[0] ?? 1);
+  go(model.first_shown);
 });

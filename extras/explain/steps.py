@@ -16,6 +16,7 @@ class RecordedSearch:
         self.search = reader.search
         self.eos_id = reader.model.config.eos_id
         self.steps: list[SearchStep] = []
+        self.plain_overtakings: list[int] = []  # the steps of those where no leader repeats <s>
         self.beams = [[reader.model.config.start_id]]  # those of the step before, best first
         self.scores = [0.0]
         self.pool: list[tuple[int, ...]] = []  # that of the step before
@@ -50,6 +51,8 @@ class RecordedSearch:
             now = self.quoted(rows[kept[0]])
             before = self.quoted(self.beams[0])
             notes.append(f"A beam overtakes: {now} now leads, and {before} led before.")
+            if not self.repeats_bos(rows[kept[0]]) and not self.repeats_bos(self.beams[0]):
+                self.plain_overtakings.append(self.length)
 
         for ids in self.pool:
             if ids not in pool_of(step):
@@ -62,6 +65,10 @@ class RecordedSearch:
         self.steps.append(step_shown)
         self.beams = [rows[rank] for rank in kept]
         self.scores = [totals[rank] for rank in kept]
+
+    def repeats_bos(self, beam: list[int]) -> bool:
+        """A tuned bart-large often begins <s> <s>, which adds nothing to its text."""
+        return sum(token in self.reader.tokenizer.bos for token in beam[1:]) > 1
 
     def candidate(self, step: Step, rank: int) -> Candidate:
         K = self.search.beam_size

@@ -3,6 +3,7 @@
 import os
 import shutil
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,20 @@ def test_the_search(opened, view):
     assert page.locator(".banned").count()
 
 
+def test_the_search_does_not_open_on_a_repeated_bos(opened, hf_folders):
+    summarizer = rteafor.load(hf_folders["bart"])
+    [bos] = summarizer.tokenizer.bos
+    summarizer.search = replace(summarizer.search, forced_bos=bos)
+    summarizer.model.head.bias[bos] = 3
+    view = rteafor.explain(summarizer, "The mill in York shut.", "Mill", min_len=20, max_len=24)
+    steps = view.models["the model"]["steps"]
+    first_overtaking = next(step for step in steps if step["has_new_leader"])
+    assert "<s> <s>" in first_overtaking["notes"][0]
+
+    [note] = texts(opened(view.html()), "#notes li")
+    assert note.startswith("A beam overtakes") and "<s> <s>" not in note
+
+
 def test_after_back_the_slider_and_the_step_agree(opened, view):
     page = opened(view.html())
     page.locator("#step").fill("9")
@@ -217,7 +232,9 @@ def test_a_small_number_has_the_same_digits_everywhere(opened, view):
 
 def test_a_button_that_leads_nowhere_is_off_and_every_ban_is_explained(opened, view):
     view = deepcopy(view)
-    for number, step in enumerate(next(iter(view.models.values()))["steps"], 1):
+    model = next(iter(view.models.values()))
+    model["first_shown"] = 3
+    for number, step in enumerate(model["steps"], 1):
         step["has_new_leader"] = number == 3
     page = opened(view.html())
     assert page.input_value("#step") == "3" and page.is_disabled("#next-leader")

@@ -29,8 +29,10 @@ class RTeaForTrainer(transformers.Seq2SeqTrainer):
         **rest: Any,
     ) -> None:
         self.mask_id, self.alpha, self.beta = mask_id, alpha, beta
+        model.float()  # some checkpoints load in half precision, in which AdamW wrecks the weights
         # <s> is given in use too, and padding is no word. So neither is masked or predicted.
-        given = processing_class.bos_token_id, processing_class.pad_token_id
+        bos = processing_class.bos_token_id
+        given = bos, processing_class.pad_token_id
         self.keep = [token for token in given if token is not None]
         pad = data_collator or transformers.DataCollatorForSeq2Seq(processing_class)
 
@@ -44,6 +46,8 @@ class RTeaForTrainer(transformers.Seq2SeqTrainer):
         super().__init__(model, data_collator=collate, processing_class=processing_class, **rest)
         self.encoder = model.get_encoder()
         self.model_accepts_loss_kwargs = True  # so that each update's labels are counted
+        if processing_class("").input_ids[:1] == [bos]:  # <s> is not taught, so it must be forced
+            model.generation_config.forced_bos_token_id = bos
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -53,7 +57,8 @@ class RTeaForTrainer(transformers.Seq2SeqTrainer):
         prefix = inputs["decoder_input_ids"]
         labels = inputs["labels"]
         masked = mask_tokens(prefix, self.mask_id, self.beta, self.keep)
-        encoded = self.encoder(inputs["input_ids"], inputs["attention_mask"]).last_hidden_state
+        with self.accelerator.autocast():  # only a call of the whole model gets it unasked
+            encoded = self.encoder(inputs["input_ids"], inputs["attention_mask"]).last_hidden_state
         logits = model(
             encoder_outputs=(encoded.repeat(2, 1, 1),),  # one encoder pass serves both views
             attention_mask=inputs["attention_mask"].repeat(2, 1),

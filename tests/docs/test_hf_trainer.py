@@ -98,6 +98,62 @@ def test_a_users_own_collator_is_used(make):
     assert widths and widths[0] % 31 == 0
 
 
+def bart_trainer(model, folder, out, **more):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    rows = [tokenizer(document, text_target=summary) for document, summary in tiny.pairs(4)]
+    quiet = {"save_strategy": "no", "report_to": [], "use_cpu": True, "disable_tqdm": True}
+    args = transformers.Seq2SeqTrainingArguments(out, **quiet, **more)
+    return RTeaForTrainer(model, tokenizer, 3, args=args, train_dataset=rows)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_checkpoint_in_half_precision_learns_as_in_float32(hf_folders, tmp_path, dtype):
+    load = transformers.AutoModelForSeq2SeqLM.from_pretrained
+    load(hf_folders["bart"]).to(dtype).save_pretrained(tmp_path / "half")
+    trained = []
+    for model in load(tmp_path / "half"), load(tmp_path / "half", dtype=torch.float32):
+        trainer = bart_trainer(model, hf_folders["bart"], tmp_path, max_steps=3)
+        trainer.train()
+        trained.append(weights(trainer))
+    assert tiny.error(*trained) < 1e-6
+
+
+@pytest.mark.parametrize("has_own_search", [False, True])
+def test_a_bart_that_forced_no_bos_writes_what_it_learned(hf_folders, tmp_path, has_own_search):
+    folder = hf_folders["bart"]
+    model = tiny.hf_model("bart", tiny.hf_config(folder).vocab_size, decoder_layers=1, **NO_DROPOUT)
+    assert model.generation_config.forced_bos_token_id is None
+    search = transformers.GenerationConfig(decoder_start_token_id=2, eos_token_id=2, pad_token_id=1)
+    more = {"generation_config": search} if has_own_search else {}
+    trainer = bart_trainer(model, folder, tmp_path, max_steps=80, learning_rate=0.02, **more)
+    trainer.train()
+    trainer.save_model()
+
+    saved = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    for row in trainer.train_dataset:
+        written = saved.generate(torch.tensor([row["input_ids"]]), max_length=40)
+        assert written[0, 1:].tolist() == row["labels"]
+
+
+def test_a_model_whose_texts_do_not_begin_with_bos_keeps_its_first_token(hf_folders, tmp_path):
+    """As mBART does, whose forced token names a language."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(hf_folders["pegasus"], bos_token="<unk>")
+    model = tiny.hf_model("pegasus")
+    model.generation_config.forced_bos_token_id = 7
+    args = transformers.Seq2SeqTrainingArguments(tmp_path, report_to=[], use_cpu=True)
+    RTeaForTrainer(model, tokenizer, 3, args=args)
+    assert model.generation_config.forced_bos_token_id == 7
+
+
+def test_mixed_precision_reaches_every_layer(make):
+    trainer, dtypes = make(bf16=True), set()
+    for layer in trainer.model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda _, __, out: dtypes.add(out.dtype))
+    trainer.train()
+    assert dtypes == {torch.bfloat16}
+
+
 @pytest.mark.long
 def test_the_script_trains_and_saves_a_model(script, hf_folders, tmp_path):
     tiny.write_jsonl(tmp_path / "pairs.jsonl", map(tiny.record, range(8)))

@@ -10,13 +10,41 @@ from types import SimpleNamespace
 import faulty
 import pytest
 import tiny
+import torch
 from hypothesis import settings
 
 import rteafor
+from rteafor.support import sizing
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 gc.freeze()  # experiments collect garbage before each run, and need not search the libraries
+
+
+def may_use_the_card(test):
+    return test.path.name == "test_cuda.py"
+
+
+def pytest_collection_modifyitems(items):
+    """The card's tests come first, because torch.compile remembers having seen no card."""
+    items.sort(key=may_use_the_card, reverse=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Any other test finds no card, nor do its fixtures and the processes that it starts."""
+
+    def no_driver(words, **_):
+        raise FileNotFoundError(words[0])
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not may_use_the_card(item):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")  # only a new process reads this
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            patch.setattr(torch.cuda, "device_count", lambda: 0)
+            without_driver = SimpleNamespace(**vars(subprocess) | {"run": no_driver})
+            patch.setattr(sizing, "subprocess", without_driver)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -78,19 +78,37 @@ def hfs_losses(folder, updates):
     return losses
 
 
+def steady_trainer(folder, device, precision):
+    trainer = tiny.trainer(rteafor.load(folder), 12, device, precision, weight_decay=0)
+    trainer.method = lambda model, batch, step: tiny.method(beta=1)(model, batch)._asdict()
+    tiny.without_dropout(trainer.model)
+    return trainer
+
+
+# On a CPU, half precision moves a loss by up to 3e-4 of itself, and the updates by 0.026 or more.
+WITHIN = {"fp32": 1e-4, "bf16": 0.005, "fp16": 0.005}
+
+
 @on_both
-@pytest.mark.parametrize(("precision", "within"), [("fp32", 1e-4), ("bf16", 0.03), ("fp16", 0.03)])
-def test_training_equals_hfs_with_one_wait_per_update(hf_folder, device, precision, within):
+@pytest.mark.parametrize("precision", WITHIN)
+def test_training_equals_hfs_with_one_wait_per_update(hf_folder, device, precision):
     if (device, precision) == ("cuda", "bf16") and not torch.cuda.is_bf16_supported(False):
         pytest.skip("this GPU has no bf16")
-    trainer = tiny.trainer(rteafor.load(hf_folder), 12, device, precision, weight_decay=0)
-    trainer.method = lambda model, batch, step: tiny.method(beta=1)(model, batch)._asdict()
+    trainer = steady_trainer(hf_folder, device, precision)
     updates = tiny.updates(trainer)
-    tiny.without_dropout(trainer.model)
     with counted_waits(device) as waits:
         losses = [trainer.train_step(update)["loss"] for update in updates]
-    assert losses == pytest.approx(hfs_losses(hf_folder, updates), rel=within)
+    assert losses == pytest.approx(hfs_losses(hf_folder, updates), rel=WITHIN[precision])
     assert len(waits) == 3
+
+
+@pytest.mark.parametrize("precision", WITHIN)
+def test_training_that_moves_no_weight_is_far_from_hfs(hf_folder, precision):
+    trainer = steady_trainer(hf_folder, "cpu", precision)
+    trainer.optimizer.step = lambda: None
+    updates = tiny.updates(trainer)
+    losses = [trainer.train_step(update)["loss"] for update in updates]
+    assert losses != pytest.approx(hfs_losses(hf_folder, updates), rel=3 * WITHIN[precision])
 
 
 @on_both

@@ -11,6 +11,13 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL := $(PIP) -c constraints.txt
 READY := .venv/made $(if $(TORCH),.venv/torch-$(TORCH))
 
+# The Pythons for which every version in constraints.txt has a build.
+PYTHONS := 3.11 to 3.14
+CHECK_VERSION := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+ifneq ($(shell test ! -d .venv/bin || .venv/bin/python $(CHECK_VERSION) && echo good),good)
+$(error .venv has no working Python of $(PYTHONS). Delete .venv, and type this again)
+endif
+
 .PHONY: demo test test-parity test-hub test-long test-slow check-gpu lint bench study
 
 demo: .venv/plots.installed
@@ -32,11 +39,16 @@ test-slow: .venv/test.installed
 	$(BIN)/python -m pytest -m slow
 
 check-gpu: .venv/test.installed
+	@device=$$($(BIN)/python -m bench.card) || exit; \
 	failed=0; \
 	$(BIN)/python -m pytest tests/parity/test_cuda.py || failed=1; \
 	$(BIN)/python -m bench.rehearsal || failed=1; \
 	$(BIN)/python -m bench.gpu || failed=1; \
-	test $$failed = 0 && echo "The check has passed." || { echo "The check has failed."; exit 1; }
+	test $$failed = 0 || { echo "The check has failed."; exit 1; }; \
+	case $$device in \
+		cuda*) echo "The check has passed.";; \
+		*) echo "There is no NVIDIA card here, so no GPU was checked.";; \
+	esac
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -64,6 +76,10 @@ runs/webnlg-unseen/test.jsonl: | .venv/test.installed
 
 # .venv counts as made only once it has pip. A Python without ensurepip leaves half of one behind.
 .venv/made:
+	@$(PYTHON) $(CHECK_VERSION) || { \
+		echo "error: This needs Python $(PYTHONS), which $(PYTHON) is not. Install one, and name it" \
+			"as in: make $(MAKECMDGOALS) PYTHON=python3.11" >&2; \
+		exit 1; }
 	@$(PYTHON) -m venv .venv && $(BIN)/python -m pip --version || { \
 		echo "error: $(PYTHON) cannot make a .venv with pip in it. On Debian or Ubuntu, install" \
 			"python3-venv. On Colab, use the line under Installing in docs/commands.md." >&2; \

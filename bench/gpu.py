@@ -4,7 +4,8 @@
 
 It needs no download. Documents are as long as the preset allows, and summaries half as long. Random
 weights never end a summary, so the search is the longest possible. Without a GPU the models are
-tiny, which shows only that this check works.
+tiny, which shows only that this check works. It fails if no row fits the card, or if one that
+should fit runs out of memory.
 """
 
 import gc
@@ -13,7 +14,7 @@ import time
 from collections import Counter
 from itertools import pairwise, product
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -34,6 +35,8 @@ from .workload import RANDOM, random_model, shrunk
 COLUMNS = ["Size", "Preset", "Precision to train / search", "Tokens a micro-batch"]
 COLUMNS += ["ms an update", "Hours for the paper's run"]
 COLUMNS += ["Operators an update (casts)", "GB (estimate)", "ms a summary", "Search GB (estimate)"]
+
+Outcome = Literal["measured", "refused", "out of memory"]
 
 
 class Operators(TorchDispatchMode):
@@ -107,14 +110,22 @@ def measure_search(summarizer: rteafor.Summarizer, machine: Machine) -> tuple[fl
     return seconds, peak(machine.device, estimate)
 
 
-def measure(config: Config, preset: Settings, device: str) -> list[str]:
+def measure(config: Config, preset: Settings, device: str) -> tuple[Outcome, list[str]]:
+    """How a row went, and its cells."""
     recipe, search = rteafor.make_recipe(config, preset, {"steps": 3 if device == "cpu" else 8})
     machine = sizing.choose_machine(config, search, {"device": device})
-    sizing.check_gpu_memory("it", config, recipe, machine)
+    try:
+        sizing.check_gpu_memory("it", config, recipe, machine)
+    except rteafor.UserError as error:
+        return "refused", [str(error).partition(". ")[0]]
+
     summarizer = random_model(config)
-    seconds, operators, training_memory = measure_training(summarizer, recipe, search, machine)
-    summary_seconds, search_memory = measure_search(summarizer, machine)
-    return [
+    try:
+        seconds, operators, training_memory = measure_training(summarizer, recipe, search, machine)
+        summary_seconds, search_memory = measure_search(summarizer, machine)
+    except torch.OutOfMemoryError:
+        return "out of memory", ["Out of memory"]
+    return "measured", [
         f"{machine.precision} / {machine.search_precision}",
         f"{machine.max_tokens:,}",
         f"{1000 * seconds:,.0f}",
@@ -134,17 +145,26 @@ def main(argv: list[str] | None = None) -> None:
         print(f"{sizing.describe(device)}, torch {torch.__version__}\n")
         print(f"| {' | '.join(COLUMNS)} |")
         print("|---" * len(COLUMNS) + "|")
+        outcomes = set()
         for (name, config), preset in product(RANDOM.items(), rteafor.PRESETS):
             if not device.startswith("cuda"):
                 name = f"tiny {config.family}"
                 config = shrunk(config)
-            try:
-                cells = measure(config, rteafor.PRESETS[preset], device)
-            except (rteafor.UserError, torch.OutOfMemoryError) as error:
-                cells = [str(error).partition(". ")[0]]
+            outcome, cells = measure(config, rteafor.PRESETS[preset], device)
+            outcomes.add(outcome)
             print(f"| {' | '.join([name, preset, *cells])} |", flush=True)
             gc.collect()
             torch.cuda.empty_cache()
+
+        if "out of memory" in outcomes:
+            raise rteafor.UserError(
+                "A row ran out of memory. Unless another program took some meanwhile, our estimate "
+                "is too low for this card, so give a run a lower --max-tokens and --decode-batch."
+            )
+        if "measured" not in outcomes:
+            raise rteafor.UserError(
+                "This card has too little free memory for any row. Free it, or use a larger one."
+            )
 
 
 if __name__ == "__main__":

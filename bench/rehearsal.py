@@ -31,7 +31,9 @@ from rteafor.support.tokenizer import BartTokenizer
 from .workload import BART, shrunk
 
 ROOT = Path(__file__).resolve().parents[1]
+UPDATES = 150  # over an epoch, so that training goes on after a validation
 STOP_AFTER = 5  # updates
+HOURS = 1  # so that its trial is rehearsed. Even a slow disk leaves time for all the updates
 RNG = random.Random(0)
 WORDS = ["".join(RNG.choices(string.ascii_lowercase, k=6)) for _ in range(400)]  # a token each
 
@@ -79,16 +81,15 @@ def rehearse(device: str, folder: Path) -> str:
     write_model(folder / "model", BART if is_gpu else shrunk(BART))
     rows = 256 if is_gpu else 8  # two of the largest batches that the search can be given
     write_data(folder / "data", {"train": 8 * rows, "validation": rows, "test": rows})
-    hours = 0.05 if is_gpu else 0.004
     run = folder / "run"
     command = [sys.executable, str(ROOT / "rteafor.py"), "--preset", "xsum", "--device", device]
     command += ["--dataset", str(folder / "data"), "--model", str(folder / "model")]
-    command += ["--hours", str(hours), "--out", str(run)]
+    command += ["--steps", str(UPDATES), "--hours", str(HOURS), "--out", str(run)]
     if not is_gpu:
         command += ["--batch-size", "2"]
 
     output = folder / "output.txt"
-    note(f"Rehearsing a run with random weights, with --hours {hours}.")
+    note(f"Rehearsing a run of {UPDATES} updates, with random weights.")
     stop_in_training(command, run / "log.jsonl", output)
     stopped_at = json.loads((run / "run.json").read_bytes()).get("saved_step")
     with output.open("w") as file:
@@ -101,8 +102,7 @@ def rehearse(device: str, folder: Path) -> str:
     return (
         f"The command made {len(log)} updates and {validations} validations. It was stopped at "
         f"update {stopped_at}, went on, and searched {rows} documents in "
-        f"{record['search_precision']}. It was given {3600 * hours:.0f} seconds, and with the stop "
-        f"it took {record['seconds']:.0f}."
+        f"{record['search_precision']}. That took {record['seconds']:.0f} seconds."
     )
 
 

@@ -160,15 +160,51 @@ def test_the_library_pages_example(hf_folders, tmp_path, monkeypatch, capsys):
     assert tiny.transformers.AutoModelForSeq2SeqLM.from_pretrained("mine-hf").config.d_model == 24
 
 
-@pytest.mark.skipif(not shutil.which("make"), reason="this system has no make")
-def test_make_does_not_trust_half_a_venv(tmp_path):
-    def make(*words):
-        return subprocess.run(["make", *words], cwd=tmp_path, capture_output=True, text=True)
-
+@pytest.fixture
+def make(tmp_path):
+    if not shutil.which("make"):
+        pytest.skip("this system has no make")
     for name in "Makefile", "pyproject.toml", "constraints.txt":
         shutil.copy(tiny.ROOT / name, tmp_path)
+
+    def run(*words):
+        return subprocess.run(["make", *words], cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def write_python(path, version):
+    """It claims that version to a `-c`, and only repeats any other command."""
+    claim = f'exec "{sys.executable}" -c "import sys; sys.version_info = {version}; $2"'
+    path.write_text(f'#!/bin/sh\n[ "$1" = -c ] && {claim}\necho "ran $*"\n')
+    path.chmod(0o755)
+    return path
+
+
+@pytest.mark.parametrize("version", [(3, 10, 12), (3, 15, 0)])
+def test_make_refuses_a_python_that_cannot_install_our_versions(make, tmp_path, version):
+    done = make("demo", f"PYTHON={write_python(tmp_path / 'python', version)}")
+    assert done.returncode and "3.11 to 3.14" in done.stderr and "make demo PYTHON=" in done.stderr
+    assert "ran" not in done.stdout and not (tmp_path / ".venv").exists()
+
+
+@pytest.mark.parametrize("version", [(3, 10, 12), None, (3, 11, 0), (3, 14, 1)], ids=str)
+def test_make_reuses_a_venv_only_if_its_python_will_do(make, tmp_path, version):
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/made").touch()
+    if version:  # or else its Python has been uninstalled
+        write_python(tmp_path / ".venv/bin/python", version)
+    done = make("demo", f"PYTHON={sys.executable}")
+    will_do = version in [(3, 11, 0), (3, 14, 1)]
+    assert ("ran -m experiments.demo" in done.stdout) == will_do
+    assert ("Delete .venv" in done.stderr) == (not will_do)
+
+
+def test_make_does_not_trust_half_a_venv(make, tmp_path):
     without_pip = tmp_path / "python"
-    without_pip.write_text(f'#!/bin/sh\n"{sys.executable}" -m venv --without-pip .venv; exit 1\n')
+    without_pip.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] && exit\n"{sys.executable}" "$@" --without-pip; exit 1\n'
+    )
     without_pip.chmod(0o755)
     for _ in range(2):
         done = make("demo", f"PYTHON={without_pip}")
@@ -210,6 +246,13 @@ def test_a_mac_needs_torch_2_12(system, allowed):
     needs = map(Requirement, tomllib.loads(pages.read("pyproject.toml"))["project"]["dependencies"])
     here = [x for x in needs if not x.marker or x.marker.evaluate({"sys_platform": system})]
     assert all("2.11.0" in x.specifier for x in here if x.name == "torch") == allowed
+
+
+def test_no_numpy_is_allowed_that_pyarrow_refuses():
+    """pyarrow 27 does not tell pip that it needs numpy 2, and fails only when it is imported."""
+    needs = map(Requirement, tomllib.loads(pages.read("pyproject.toml"))["project"]["dependencies"])
+    [numpy] = [need for need in needs if need.name == "numpy"]
+    assert "1.26.4" not in numpy.specifier
 
 
 def test_every_dependency_has_a_lowest_version():

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import shutil
@@ -181,3 +182,18 @@ def undrawn(request, monkeypatch):
     """A picture takes a second, so only the tests that are marked `draws` get any."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setattr("experiments.plots.save", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    """A process takes seconds to start, so only the tests that use `checkout` give a run one."""
+
+    def run_command(flags):
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                rteafor.main(rteafor.flags.spelled(flags))
+        except SystemExit as stop:
+            return stop.code
+        return 0
+
+    monkeypatch.setattr("experiments.lab.run_command", run_command)

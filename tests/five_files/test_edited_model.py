@@ -82,7 +82,8 @@ def test_the_search_scores_a_summary_as_training_does(hf_folder, after, monkeypa
     for row, [best, *_] in enumerate(pools):
         prefix = torch.tensor([[[model.config.start_id, *best.ids[:-1]]]])
         log_p = model(source[[row]], mask[[row]], prefix)[0, 0].log_softmax(-1)
-        assert best.score == pytest.approx(log_p[range(len(best.ids)), best.ids].mean(), abs=1e-4)
+        expected = log_p[range(len(best.ids)), best.ids].mean().item()
+        assert best.score == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_page_shows_the_edited_model(hf_folder, after, monkeypatch):

@@ -167,8 +167,8 @@ def test_two_runs_cannot_share_a_folder(command, flags, uninterrupted, monkeypat
     if not has_locks:
         monkeypatch.setattr(FileLock, "acquire", refuse)
     faulty.plant("update", 3, rival, monkeypatch.setattr)
-    command(*flags)
-    assert f"in use by process {os.getpid()}" in rivals[0]
+    assert f"in use by process {os.getpid()}" in command(*flags).err
+    assert rivals == [75]  # by which an experiment knows to try another run first
     assert results() == uninterrupted
     command(*flags, "--beam-size", 1)  # it has been freed
 

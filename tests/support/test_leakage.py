@@ -216,14 +216,13 @@ def test_a_stock_phrase_is_no_story(command, stopped, train_flags):
     )
 
 
-@pytest.mark.parametrize(("stories", "copies"), [(40, 6), (2, 20), (10, 30)])
+@pytest.mark.parametrize(("stories", "copies"), [(40, 6), (3, 20), (10, 30)])
 def test_the_retellings_of_a_story_stay_together(stories, copies):
     rows = [
         Row("", f"Telling {copy} of {number}.", (story(number)["summary"],))
         for number in range(stories)
         for copy in range(copies)
     ]
-    rows += [Row("", "Another.", ("Other",))]
     splits, learned = leakage.choose_rows({"train": rows}, None)
     trained = {row.summary for row in splits["train"]}
     assert trained.isdisjoint(row.summary for row in splits["validation"] + splits["test"])

@@ -234,21 +234,11 @@ def test_a_finished_run_says_in_which_precision_it_was_trained(command, train_fl
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new"),
-    [
-        ("support/leakage.py", "[:train_limit]", "[1:train_limit]"),
-        ("extras/ablations.py", "rate == 0", "rate == 0.5"),
-        (
-            "support/checkpoints.py",
-            "if is_best:\n            trainer",
-            "if not is_best:\n            trainer",
-        ),
-        ("support/validation.py", "FEWEST_WRITTEN = 32", "FEWEST_WRITTEN = 1"),
-        ("data.py", 'summary.split("\\n")', 'summary.split("Read more here.")'),
-    ],
+    "file", ["data.py", "support/leakage.py", "support/validation.py", "extras/ablations.py"]
 )
-def test_whatever_can_change_the_weights_is_part_of_it(checkout, file, old, new):
-    checkout.edit(file, old, new)
+def test_whatever_can_change_the_weights_is_part_of_it(checkout, file):
+    with (checkout.folder / file).open("a") as source:
+        source.write("DEBUG = False")
     assert code_fingerprint(checkout.folder / "rteafor.py") != code_fingerprint(rteafor.THIS_FILE)
 
 

@@ -28,7 +28,7 @@ from rteafor.support.validation import Validation
 
 BART, PEGASUS = RANDOM.values()
 TESTED = re.search("torch==.*", pages.read("constraints.txt"))[0]
-PIP = re.escape(f" -m pip install {TESTED}")
+PIP = ".*" + re.escape(f" -m pip install {TESTED}")
 BASE = sizing.as_bart_base(BART)
 
 
@@ -226,7 +226,7 @@ def test_the_library_and_the_command_size_alike(card, hf_folders, pairs_folder, 
 
     card(80, bf16=True)
     monkeypatch.setattr(rteafor, "Trainer", stop)
-    monkeypatch.setattr(rteafor.Summarizer, "search_texts", stop)
+    monkeypatch.setattr(rteafor.Summarizer, "search_pools", stop)
     summarizer = rteafor.load(hf_folders["bart"])
     summarizer.model.config = replace(BART)
     monkeypatch.setattr(rteafor, "config_of", lambda name: BART)

@@ -18,10 +18,13 @@ ifneq ($(shell test ! -d .venv/bin || .venv/bin/python $(CHECK_VERSION) && echo 
 $(error .venv has no working Python of $(PYTHONS). Delete .venv, and type this again)
 endif
 
-.PHONY: demo test test-parity test-hub test-long test-slow check-gpu lint bench study
+.PHONY: demo tour test test-parity test-hub test-long test-slow check-gpu lint bench study
 
 demo: .venv/plots.installed
 	$(BIN)/python -m experiments.demo
+
+tour: .venv/tour.installed
+	$(BIN)/jupyter lab docs/tour.ipynb
 
 test: .venv/test.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2

@@ -19,8 +19,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rteafor.model import KeysValues, Transformer
-from rteafor.support.settings import setting
+from .model import KeysValues, Transformer
+from .support.settings import setting
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,13 @@
     python convert_weights.py facebook/bart-large models/bart-large
     python convert_weights.py runs/xsum-rteafor-1a2b3c4d exported --to-hf
 
-A checkpoint holds a config, which is the model's settings, its tensors, and the settings of its
-search. Ours and HF's hold the same values under other names, so each direction is a walk over the
-same tables of names. Those tables come first. Training needs only `load`, which comes after them.
+A checkpoint holds a config, which is the model's settings, and its tensors. Ours and HF's hold the
+same values under other names, so each direction is a walk over the same tables of names. Training
+needs only `load`, which comes first. The tables come after it and `export`.
 """
 
-import signal
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
+if not __package__:  # as a script, this file finds the others through rteafor.py
+    __package__ = "rteafor"
 
 import json
 import os
@@ -25,173 +23,28 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from rteafor.beam import Search
-from rteafor.model import ACTIVATIONS, Config, Transformer, sinusoids
-from rteafor.support.files import (
+from .beam import Search
+from .model import ACTIVATIONS, Config, Transformer, sinusoids
+from .support.files import (
     ADAPTER,
     Json,
     as_json,
     check_fetched,
-    contents,
     locate,
     read_json,
     read_versioned,
+    recover_and_list,
     unfinished_run,
 )
-from rteafor.support.flags import Parser, path_name
-from rteafor.support.hf_search import search_from_hf, search_to_hf
-from rteafor.support.leakage import TRAINED_ON
-from rteafor.support.messages import UserError, as_command, notice, reading, suppress_notices
-from rteafor.support.model_card import model_card
-from rteafor.support.settings import OutOfLimits, choose, names
-from rteafor.support.summarizer import MODEL_FORMAT, Summarizer, random_model
-from rteafor.support.tokenizer import FILES, BartTokenizer, load_tokenizer
-from rteafor.support.weights import is_finite, loose_tensors, put_into
-
-# ---- The config. Ours is on the left, and HF's on the right. -------------------------------------
-
-CONFIG_NAMES = {
-    "family": "model_type",
-    "vocab_size": "vocab_size",
-    "max_positions": "max_position_embeddings",
-    "width": "d_model",
-    "heads": "encoder_attention_heads",
-    "ff_width": "encoder_ffn_dim",
-    "encoder_layers": "encoder_layers",
-    "decoder_layers": "decoder_layers",
-    "activation": "activation_function",
-    "scale_embedding": "scale_embedding",
-    "dropout": "dropout",
-    "attention_dropout": "attention_dropout",
-    "activation_dropout": "activation_dropout",
-    "pad_id": "pad_token_id",
-    "eos_id": "eos_token_id",
-    "start_id": "decoder_start_token_id",
-}
-# What HF assumes where an older config is silent.
-HF_DEFAULTS = {
-    "bart": {"scale_embedding": False, "decoder_start_token_id": 2},
-    "pegasus": {"scale_embedding": False, "decoder_start_token_id": 0},
-}
-
-
-def config_from_hf(hf: dict[str, Any]) -> Config:
-    hf = HF_DEFAULTS[hf["model_type"]] | hf
-    return Config(**{ours: hf[theirs] for ours, theirs in CONFIG_NAMES.items()})
-
-
-def config_to_hf(config: Config) -> dict[str, Any]:
-    hf = {theirs: getattr(config, ours) for ours, theirs in CONFIG_NAMES.items()}
-    hf["architectures"] = [f"{config.family.title()}ForConditionalGeneration"]
-    # HF lets the decoder's sizes differ from the encoder's. In BART and PEGASUS they do not.
-    hf["decoder_attention_heads"] = config.heads
-    hf["decoder_ffn_dim"] = config.ff_width
-    # Transformers no longer reads these two, but CTranslate2's converter does.
-    hf["normalize_before"] = config.family == "pegasus"
-    hf["normalize_embedding"] = config.family == "bart"
-    return hf
-
-
-# ---- The tensors. --------------------------------------------------------------------------------
-
-# A name is translated one part at a time:
-# decoder.layers.0.cross_attention.query.bias is HF's decoder.layers.0.encoder_attn.q_proj.bias.
-TENSOR_NAMES = {
-    "positions": "embed_positions.weight",
-    "self_attention": "self_attn",
-    "self_norm": "self_attn_layer_norm",
-    "cross_attention": "encoder_attn",
-    "cross_norm": "encoder_attn_layer_norm",
-    "query": "q_proj",
-    "key": "k_proj",
-    "value": "v_proj",
-    "out": "out_proj",
-    "up": "fc1",
-    "down": "fc2",
-    "ff_norm": "final_layer_norm",
-}
-# Our names for all the tensors that BART and PEGASUS have. Any other is one that you have added.
-STANDARD_NAME = re.compile(
-    r"""(encoder|decoder)\.positions
-      | ( head
-        | (encoder|decoder)\.norm
-        | (encoder|decoder)\.layers\.\d+\.(self_attention\.(query|key|value|out)|self_norm)
-        | (encoder|decoder)\.layers\.\d+\.(up|down|ff_norm)
-        | decoder\.layers\.\d+\.(cross_attention\.(query|key|value|out)|cross_norm)
-        )\.(weight|bias)""",
-    re.VERBOSE,
-)
-# One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
-EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
-# Where a tensor's real name starts, after any wrapper's prefix such as "module.model.".
-NAME_START = re.compile(r"\b(encoder\.|decoder\.|shared\.|lm_head\.|final_logits_bias)")
-
-
-def hf_name(name: str, family: str) -> str:
-    """HF's name for one of our tensors, without the "model." that only some checkpoints have."""
-    if name == "head.weight":
-        return "shared.weight"
-    if name == "head.bias":
-        return "final_logits_bias"
-    norm = "layernorm_embedding" if family == "bart" else "layer_norm"
-    parts = TENSOR_NAMES | {"norm": norm}
-    return ".".join(parts.get(part, part) for part in name.split("."))
-
-
-def added_names(model: Transformer) -> list[str]:
-    """Those of the tensors that an edit of model.py has added."""
-    tensors = model.state_dict() | dict(model.named_buffers())
-    return [name for name in tensors if not STANDARD_NAME.fullmatch(name)]
-
-
-def unwrapped(name: str) -> str:
-    """Strip the prefixes that wrappers such as DDP add, and the "_orig_mod." of torch.compile.
-
-    module.model.decoder._orig_mod.layers.0.fc1.bias   ->   decoder.layers.0.fc1.bias
-    """
-    name = name.replace("_orig_mod.", "")
-    start = NAME_START.search(name)
-    return name[start.start() :] if start else name
-
-
-def weights_from_hf(tensors: dict[str, Tensor], model: Transformer) -> dict[str, Tensor]:
-    """A state dict for the model, from HF's tensors.
-
-    A tensor that the model has no place for keeps HF's name, so that the caller can refuse it.
-    """
-    config = model.config
-    hf = {unwrapped(name): x for name, x in tensors.items()}
-
-    # Keep one copy of the embedding.
-    copies = [f"{name}.weight" for name in EMBEDDING_NAMES if f"{name}.weight" in hf]
-    if copies:
-        hf["shared.weight"] = hf.pop(copies[0])
-    for name in copies[1:]:
-        if not torch.equal(hf.pop(name).nan_to_num(), hf["shared.weight"].nan_to_num()):
-            raise UserError(
-                f"The model's {name} differs from its {copies[0]}, but we have one matrix for "
-                "both. Use a checkpoint whose embeddings and output head were tied in training."
-            )
-
-    # A checkpoint may leave out what is never trained: the logits' bias, and PEGASUS's positions.
-    bias = hf.get("final_logits_bias", torch.zeros(config.vocab_size))
-    hf["final_logits_bias"] = bias.flatten()  # HF's is (1, V)
-    for stack in "encoder", "decoder":
-        hf.pop(f"{stack}.version", None)  # a leftover from fairseq, where BART was made
-        if config.family == "pegasus":
-            table = sinusoids(config.max_positions, config.width)
-            hf.setdefault(f"{stack}.embed_positions.weight", table)
-
-    our_names = {hf_name(name, config.family): name for name in model.state_dict()}
-    return {our_names.get(name, name): x.float().contiguous() for name, x in hf.items()}
-
-
-def weights_to_hf(model: Transformer) -> dict[str, Tensor]:
-    family = model.config.family
-    hf = {f"model.{hf_name(name, family)}": x for name, x in model.state_dict().items()}
-    hf["final_logits_bias"] = hf.pop("model.final_logits_bias")[None]  # HF's is (1, V)
-    return hf
-
+from .support.flags import Parser, path_name
+from .support.hf_search import search_from_hf, search_to_hf
+from .support.leakage import TRAINED_ON
+from .support.messages import UserError, as_command, notice, reading, suppress_notices
+from .support.model_card import model_card
+from .support.settings import OutOfLimits, choose, names
+from .support.summarizer import MODEL_FORMAT, Summarizer, random_model
+from .support.tokenizer import FILES, BartTokenizer, load_tokenizer
+from .support.weights import is_finite, loose_tensors, put_into
 
 # ---- Reading a checkpoint, in HF's format or in ours. --------------------------------------------
 
@@ -251,7 +104,7 @@ def load_learned(folder: Path) -> set[str]:
     config = read_json(folder / "config.json")
     version = config.get("format_version") or config.get(EXPORT_FORMAT, 0)
     if version < MODEL_FORMAT and (hashes or version == 1):
-        from rteafor.extras.old_formats import learned_by_old_model
+        from .extras.old_formats import learned_by_old_model
 
         return learned_by_old_model(folder, hashes)
     return hashes
@@ -403,7 +256,7 @@ def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
 def export(summarizer: Summarizer, folder: str | Path) -> None:
     """Write a new folder on which Transformers' bare `generate()` gives our summaries."""
     folder = Path(folder).expanduser().resolve()
-    if contents(folder):
+    if recover_and_list(folder):
         raise UserError(f"{folder} is not empty. Name a new folder.")
     if added := added_names(summarizer.model):
         remedy = "Keep it in our format, or take that out of model.py."
@@ -442,6 +295,154 @@ def is_as_its_run_left_it(summarizer: Summarizer, run: Path) -> bool:
     return all(torch.equal(ours[name].cpu(), theirs[name]) for name in ours)
 
 
+# ---- The config's names. Ours is on the left, and HF's on the right. -----------------------------
+
+CONFIG_NAMES = {
+    "family": "model_type",
+    "vocab_size": "vocab_size",
+    "max_positions": "max_position_embeddings",
+    "width": "d_model",
+    "heads": "encoder_attention_heads",
+    "ff_width": "encoder_ffn_dim",
+    "encoder_layers": "encoder_layers",
+    "decoder_layers": "decoder_layers",
+    "activation": "activation_function",
+    "scale_embedding": "scale_embedding",
+    "dropout": "dropout",
+    "attention_dropout": "attention_dropout",
+    "activation_dropout": "activation_dropout",
+    "pad_id": "pad_token_id",
+    "eos_id": "eos_token_id",
+    "start_id": "decoder_start_token_id",
+}
+# What HF assumes where an older config is silent.
+HF_DEFAULTS = {
+    "bart": {"scale_embedding": False, "decoder_start_token_id": 2},
+    "pegasus": {"scale_embedding": False, "decoder_start_token_id": 0},
+}
+
+
+def config_from_hf(hf: dict[str, Any]) -> Config:
+    hf = HF_DEFAULTS[hf["model_type"]] | hf
+    return Config(**{ours: hf[theirs] for ours, theirs in CONFIG_NAMES.items()})
+
+
+def config_to_hf(config: Config) -> dict[str, Any]:
+    hf = {theirs: getattr(config, ours) for ours, theirs in CONFIG_NAMES.items()}
+    hf["architectures"] = [f"{config.family.title()}ForConditionalGeneration"]
+    # HF lets the decoder's sizes differ from the encoder's. In BART and PEGASUS they do not.
+    hf["decoder_attention_heads"] = config.heads
+    hf["decoder_ffn_dim"] = config.ff_width
+    # Transformers no longer reads these two, but CTranslate2's converter does.
+    hf["normalize_before"] = config.family == "pegasus"
+    hf["normalize_embedding"] = config.family == "bart"
+    return hf
+
+
+# ---- The tensors' names. -------------------------------------------------------------------------
+
+# A name is translated one part at a time:
+# decoder.layers.0.cross_attention.query.bias is HF's decoder.layers.0.encoder_attn.q_proj.bias.
+TENSOR_NAMES = {
+    "positions": "embed_positions.weight",
+    "self_attention": "self_attn",
+    "self_norm": "self_attn_layer_norm",
+    "cross_attention": "encoder_attn",
+    "cross_norm": "encoder_attn_layer_norm",
+    "query": "q_proj",
+    "key": "k_proj",
+    "value": "v_proj",
+    "out": "out_proj",
+    "up": "fc1",
+    "down": "fc2",
+    "ff_norm": "final_layer_norm",
+}
+# Our names for all the tensors that BART and PEGASUS have. Any other is one that you have added.
+STANDARD_NAME = re.compile(
+    r"""(encoder|decoder)\.positions
+      | ( head
+        | (encoder|decoder)\.norm
+        | (encoder|decoder)\.layers\.\d+\.(self_attention\.(query|key|value|out)|self_norm)
+        | (encoder|decoder)\.layers\.\d+\.(up|down|ff_norm)
+        | decoder\.layers\.\d+\.(cross_attention\.(query|key|value|out)|cross_norm)
+        )\.(weight|bias)""",
+    re.VERBOSE,
+)
+# One matrix embeds the source, embeds the target and predicts. HF may store it under any of these.
+EMBEDDING_NAMES = ["shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head"]
+# Where a tensor's real name starts, after any wrapper's prefix such as "module.model.".
+NAME_START = re.compile(r"\b(encoder\.|decoder\.|shared\.|lm_head\.|final_logits_bias)")
+
+
+def hf_name(name: str, family: str) -> str:
+    """HF's name for one of our tensors, without the "model." that only some checkpoints have."""
+    if name == "head.weight":
+        return "shared.weight"
+    if name == "head.bias":
+        return "final_logits_bias"
+    norm = "layernorm_embedding" if family == "bart" else "layer_norm"
+    parts = TENSOR_NAMES | {"norm": norm}
+    return ".".join(parts.get(part, part) for part in name.split("."))
+
+
+def added_names(model: Transformer) -> list[str]:
+    """Those of the tensors that an edit of model.py has added."""
+    tensors = model.state_dict() | dict(model.named_buffers())
+    return [name for name in tensors if not STANDARD_NAME.fullmatch(name)]
+
+
+def unwrapped(name: str) -> str:
+    """Strip the prefixes that wrappers such as DDP add, and the "_orig_mod." of torch.compile.
+
+    module.model.decoder._orig_mod.layers.0.fc1.bias   ->   decoder.layers.0.fc1.bias
+    """
+    name = name.replace("_orig_mod.", "")
+    start = NAME_START.search(name)
+    return name[start.start() :] if start else name
+
+
+def weights_from_hf(tensors: dict[str, Tensor], model: Transformer) -> dict[str, Tensor]:
+    """A state dict for the model, from HF's tensors.
+
+    A tensor that the model has no place for keeps HF's name, so that the caller can refuse it.
+    """
+    config = model.config
+    hf = {unwrapped(name): x for name, x in tensors.items()}
+
+    # Keep one copy of the embedding.
+    copies = [f"{name}.weight" for name in EMBEDDING_NAMES if f"{name}.weight" in hf]
+    if copies:
+        hf["shared.weight"] = hf.pop(copies[0])
+    for name in copies[1:]:
+        if not torch.equal(hf.pop(name).nan_to_num(), hf["shared.weight"].nan_to_num()):
+            raise UserError(
+                f"The model's {name} differs from its {copies[0]}, but we have one matrix for "
+                "both. Use a checkpoint whose embeddings and output head were tied in training."
+            )
+
+    # A checkpoint may leave out what is never trained: the logits' bias, and PEGASUS's positions.
+    bias = hf.get("final_logits_bias", torch.zeros(config.vocab_size))
+    hf["final_logits_bias"] = bias.flatten()  # HF's is (1, V)
+    for stack in "encoder", "decoder":
+        hf.pop(f"{stack}.version", None)  # a leftover from fairseq, where BART was made
+        if config.family == "pegasus":
+            table = sinusoids(config.max_positions, config.width)
+            hf.setdefault(f"{stack}.embed_positions.weight", table)
+
+    our_names = {hf_name(name, config.family): name for name in model.state_dict()}
+    return {our_names.get(name, name): x.float().contiguous() for name, x in hf.items()}
+
+
+def weights_to_hf(model: Transformer) -> dict[str, Tensor]:
+    family = model.config.family
+    hf = {f"model.{hf_name(name, family)}": x for name, x in model.state_dict().items()}
+    hf["final_logits_bias"] = hf.pop("model.final_logits_bias")[None]  # HF's is (1, V)
+    return hf
+
+
+# ---- The command. --------------------------------------------------------------------------------
+
+
 @as_command()
 def main(argv: list[str] | None = None) -> None:
     parser = Parser(description="Convert a BART or PEGASUS checkpoint to our format, or back.")
@@ -451,7 +452,7 @@ def main(argv: list[str] | None = None) -> None:
     flags = parser.typed(argv)
 
     folder = Path(flags["dest"]).expanduser()
-    if contents(folder):
+    if recover_and_list(folder):
         raise UserError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
     summarizer = load(flags["source"], mapped=True)
     if flags["to_hf"]:

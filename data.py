@@ -27,7 +27,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from rteafor.support.messages import UserError, cause
+from .support.messages import UserError, cause
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -72,7 +72,7 @@ def load_splits(dataset: str, wanted: Sequence[str] = SPLITS) -> Splits:
     tables = download(hub_name)
     splits = {}
     for split in wanted:
-        columns = tables[split].to_dict()
+        columns = tables[split][:]
         rows = zip(columns["id"], columns[source], columns[target], strict=True)
         splits[split] = [Row(id, document, (summary,)) for id, document, summary in rows]
     return splits

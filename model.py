@@ -51,32 +51,6 @@ class Config:
     from_scratch: bool = False  # it was never pre-trained, and began with random weights
 
 
-def dropout(x: Tensor, p: float) -> Tensor:
-    """Zero each number with chance p, and scale the others up so that the mean stays the same."""
-    if p == 0 or not x.is_cpu:
-        return F.dropout(x, p)
-    # The rest is the same, but quicker: on a CPU, torch draws random numbers slowly.
-    seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs numpy's draws too
-    # Each element needs 16 random bits, so one draw of 64 bits serves four elements.
-    bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
-    draws = bits.view(np.uint16)[: x.numel()]
-    is_kept = draws >= round(p * 2**16)
-    zeros_and_ones = torch.from_numpy(is_kept.view(np.uint8)).view(x.shape)
-    return (x * zeros_and_ones).div_(1 - p)
-
-
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, p: float) -> Tensor:
-    """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
-    # torch has one kernel for all of this. Off CUDA, it is slow with dropout or in bfloat16.
-    is_kernel_fast = queries.is_cuda or (p == 0 and queries.dtype != torch.bfloat16)
-    if is_kernel_fast:
-        return F.scaled_dot_product_attention(queries, keys, values, mask, p)
-    d = queries.size(-1)
-    scores = (queries * d**-0.5) @ keys.mT  # (N, H, queries, keys)
-    scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)  # softmax turns -inf into 0
-    return dropout(scores.softmax(-1), p) @ values
-
-
 class KeysValues(NamedTuple):
     """What an attention layer reads of N sequences of L positions."""
 
@@ -127,7 +101,7 @@ class Attention(nn.Module):
         N = len(kv.keys)  # B where a document's rows share their keys, and else B*G
         queries = self.query(x).reshape(N, -1, self.config.width)
         p = self.config.attention_dropout if self.training else 0
-        y = attend(self.split_heads(queries), kv.keys, kv.values, kv.mask, p)
+        y = attend(self.split_heads(queries), kv.keys, kv.values, kv.mask, p)  # softmax(QKᵀ/√d) V
         y = y.transpose(1, 2).reshape(x.shape)  # join the heads, and cut the long rows apart again
         return self.out(y)
 
@@ -259,3 +233,32 @@ class Transformer(nn.Module):
         once, and then `decode` on one new token at a time (T = 1), with a cache of the others.
         """
         return self.decode(self.encode(source, source_mask), prefixes)
+
+
+# ---- Dropout and attention. Each is one call of torch's, but for a quicker path on a CPU. --------
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, p: float) -> Tensor:
+    """softmax(Q Kᵀ / √d) V, with dropout p on the attention weights."""
+    # torch has one kernel for all of this. Off CUDA, it is slow with dropout or in bfloat16.
+    is_kernel_fast = queries.is_cuda or (p == 0 and queries.dtype != torch.bfloat16)
+    if is_kernel_fast:
+        return F.scaled_dot_product_attention(queries, keys, values, mask, p)
+    d = queries.size(-1)
+    scores = (queries * d**-0.5) @ keys.mT  # (N, H, queries, keys)
+    scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)  # softmax turns -inf into 0
+    return dropout(scores.softmax(-1), p) @ values
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Zero each number with chance p, and scale the others up so that the mean stays the same."""
+    if p == 0 or not x.is_cpu:
+        return F.dropout(x, p)
+    # The rest is the same, but quicker: on a CPU, torch draws random numbers slowly.
+    seed = int(torch.randint(2**62, ()))  # so that torch.manual_seed governs numpy's draws too
+    # Each element needs 16 random bits, so one draw of 64 bits serves four elements.
+    bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
+    draws = bits.view(np.uint16)[: x.numel()]
+    is_kept = draws >= round(p * 2**16)
+    zeros_and_ones = torch.from_numpy(is_kept.view(np.uint8)).view(x.shape)
+    return (x * zeros_and_ones).div_(1 - p)

@@ -28,17 +28,17 @@ Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
 """
 
-import signal
 import sys
+from importlib.util import spec_from_file_location
 from pathlib import Path
 
 # These lines only get the file started. The method begins below the imports.
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C quietly ends the slow import of torch
 # In a checkout, this file stands for the package `rteafor`, under whatever name it was copied to.
 # Python takes any module with a __path__ for a package, and looks for its other files there.
 if not __package__:
+    __package__ = "rteafor"
     __path__ = [str(Path(__file__).resolve().parent)]
+    __spec__ = spec_from_file_location("rteafor", __file__, submodule_search_locations=__path__)  # type: ignore
     sys.modules["rteafor"] = sys.modules[__name__]
 
 import time
@@ -46,16 +46,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, inf, isfinite
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from rteafor.beam import Search
-from rteafor.convert_weights import config_of, export, load  # `export` is for scripts
-from rteafor.data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
-from rteafor.model import Config, Transformer
-from rteafor.support import (
+from .beam import Search
+from .convert_weights import config_of, export, load  # `export` is for scripts
+from .data import DATASETS, SPLITS, Batch, Splits, Update, load_splits
+from .model import Config, Transformer
+from .support import (
     cpu,
     devices,
     fingerprint,
@@ -66,16 +66,16 @@ from rteafor.support import (
     sizing,
     text_checks,
 )
-from rteafor.support.checkpoints import BestInMemory, Checkpoints
-from rteafor.support.messages import UserError, as_command, named
-from rteafor.support.results import EvaluationRun, Result, summarize_and_score
-from rteafor.support.run import TrainingRun, may_have_begun
-from rteafor.support.scores import mean_rouge, rouge  # and so is `rouge`
-from rteafor.support.search_copy import drop_search_copies
-from rteafor.support.settings import Settings, setting
-from rteafor.support.summarizer import SEARCH, Summarizer, choose_search
-from rteafor.support.validation import Validation
-from rteafor.support.weights import WeightCheck
+from .support.checkpoints import BestInMemory, Checkpoints
+from .support.messages import UserError, as_command, named
+from .support.results import EvaluationRun, Result, summarize_and_score
+from .support.run import TrainingRun, may_have_begun
+from .support.scores import mean_rouge, rouge  # and so is `rouge`
+from .support.search_copy import drop_search_copies
+from .support.settings import Settings, setting
+from .support.summarizer import SEARCH, Summarizer, choose_search
+from .support.validation import Validation
+from .support.weights import WeightCheck
 
 THIS_FILE = Path(__file__).resolve()
 
@@ -289,6 +289,11 @@ class Recipe(LoopSettings):
         warmup = min(WARMUP, steps // 10) if self.warmup is None else self.warmup
         return replace(self, steps=steps, warmup=warmup)
 
+    @classmethod
+    def method_settings(cls) -> list[str]:
+        """The names of those that the loop leaves to the method."""
+        return [name for name in settings.names(cls) if name not in settings.names(LoopSettings)]
+
 
 FLAGS = flags.flag_fields(Recipe)  # with those of the search, the machine and the command itself
 
@@ -314,7 +319,9 @@ PRESETS: dict[str, Settings] = {
 
 def chosen_method(chosen: Settings) -> Method:
     method = chosen.get("method", "rteafor")  # a function, or the name of one
-    return method if callable(method) else METHODS[settings.one_of("method", method, METHODS)]
+    if callable(method):
+        return cast(Method, method)
+    return METHODS[settings.one_of("method", method, METHODS)]
 
 
 def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Recipe, Search]:
@@ -500,6 +507,7 @@ def finetune(
     """Train on (document, summary) pairs, and return each update's metrics.
 
     The summarizer keeps the weights that did best on the `validation` pairs, or else the last.
+    A call that is refused before its first update leaves the summarizer as it was.
     """
     began = time.monotonic()
     others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
@@ -512,7 +520,7 @@ def finetune(
     data = leakage.training_data(pairs, validation)
     text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
     if recipe.hours is not None:
-        from rteafor.extras.time_budget import fit_into_hours
+        from .extras.time_budget import fit_into_hours
 
         recipe = fit_into_hours(summarizer, data, recipe, search, machine, began)
 
@@ -530,7 +538,7 @@ def __getattr__(name: str) -> Any:
     """The rest of the library is in extras/, which is imported at first use."""
     if name not in IN_EXTRAS:
         raise AttributeError(f"module 'rteafor' has no attribute {name!r}")
-    from rteafor.extras import library
+    from .extras import library
 
     return getattr(library, name)
 
@@ -567,7 +575,7 @@ def other_command(command: str, typed: flags.Flags) -> None:
     if command == "evaluate":
         evaluate(typed)
     else:
-        from rteafor.extras.commands import OTHER_COMMANDS  # summarize, explain and score
+        from .extras.commands import OTHER_COMMANDS  # summarize, explain and score
 
         OTHER_COMMANDS[command](typed)
 
@@ -605,7 +613,7 @@ def read_settings(typed: flags.Flags) -> tuple[flags.Options, Recipe, Search, de
 def read_data(options: flags.Options, wanted: Sequence[str] = SPLITS) -> Splits:
     if options.dataset in DATASETS and options.reading == flags.Reading():
         return load_splits(options.dataset, wanted)
-    from rteafor.extras import corpus  # the demo, the headlines, or the user's own files
+    from .extras import corpus  # the demo, the headlines, or the user's own files
 
     return corpus.read_splits(options, wanted)
 
@@ -618,7 +626,7 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
         run.announce()
         summarizer = run.starting_model
         if summarizer is None or recipe.hours is not None or run.options.is_ablation:
-            from rteafor.extras import departures  # the paper's recipe has none of these three
+            from .extras import departures  # the paper's recipe has none of these three
 
             summarizer, recipe = departures.prepare(run, data, recipe)
         text_checks.check_pairs(summarizer.tokenizer, data.pairs, recipe)
@@ -632,6 +640,7 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
 @as_command()  # it turns a UserError into a message and an exit code
 def main(argv: list[str] | None = None) -> None:
     cpu.keep_freed_memory()
+    devices.stop_if_torchrun_dies()
     command, typed = flags.read_flags(argv, Recipe, METHODS)
     if command != "train":
         return other_command(command, typed)

@@ -15,7 +15,7 @@ from statistics import median
 import torch
 
 from rteafor.support.cpu import keep_freed_memory
-from rteafor.support.messages import note
+from rteafor.support.messages import print_status
 
 from .contestants import Ids, Job
 
@@ -77,7 +77,7 @@ def race(entries: Sequence[Entry], device: str, rounds: int) -> None:
             worker.submit(load, entry).result()
             trials = {n: worker.submit(take_turn, n, device).result()[0] for n in entry.sizes}
             entry.size = min(trials, key=trials.__getitem__)
-            note(
+            print_status(
                 f"Warm-up, {entry.name}: " + ", ".join(f"{trials[n]:.1f} s at {n}" for n in trials)
             )
         for number in range(1, rounds + 1):
@@ -85,4 +85,6 @@ def race(entries: Sequence[Entry], device: str, rounds: int) -> None:
                 seconds, memory, one.result = worker.submit(take_turn, one.size, device).result()
                 one.seconds.append(seconds)
                 one.memory = max(one.memory, memory)
-            note(f"Round {number}: " + ", ".join(f"{entry.seconds[-1]:.1f} s" for entry in entries))
+            print_status(
+                f"Round {number}: " + ", ".join(f"{entry.seconds[-1]:.1f} s" for entry in entries)
+            )

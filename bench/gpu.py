@@ -6,6 +6,11 @@ It needs no download. Documents are as long as the preset allows, and summaries 
 weights never end a summary, so the search is the longest possible. Without a GPU the models are
 tiny, which shows only that this check works. It fails if no row fits the card, or if one that
 should fit runs out of memory.
+
+Until a card has run this, the hours in docs/paper.md are estimates. They take an update to be 16
+rows of 434 / 28 or 800 / 70 tokens, at a quarter of 65, 165, 312 or 989 TFLOP/s. PEGASUS on a T4 is
+at half of 8.1, in float32. Each operator takes at least 15 µs, and bart-large issues about 2,500 a
+micro-batch. Memory is 18 bytes a weight, one longest example and 0.5 GB for kernels.
 """
 
 import gc

@@ -1,6 +1,10 @@
 """Each piece of docs/plain.py against its fast twin, with bart-base on XSum, on the CPU.
 
-python -m bench.plain
+    python -m bench.plain
+
+Batcher puts documents of like length together, paired_forward reads a document once for both views,
+and rteafor_loss gets both sums of Eq. 4 from one product. beam_search remembers earlier tokens, and
+it and block_repeats take all beams at once.
 """
 
 import random

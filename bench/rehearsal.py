@@ -24,7 +24,7 @@ from rteafor.beam import Search
 from rteafor.model import Config, Transformer
 from rteafor.support import sizing
 from rteafor.support.flags import Parser
-from rteafor.support.messages import as_command, note
+from rteafor.support.messages import as_command, print_status
 from rteafor.support.settings import pick
 from rteafor.support.tokenizer import BartTokenizer
 
@@ -89,7 +89,7 @@ def rehearse(device: str, folder: Path) -> str:
         command += ["--batch-size", "2"]
 
     output = folder / "output.txt"
-    note(f"Rehearsing a run of {UPDATES} updates, with random weights.")
+    print_status(f"Rehearsing a run of {UPDATES} updates, with random weights.")
     stop_in_training(command, run / "log.jsonl", output)
     stopped_at = json.loads((run / "run.json").read_bytes()).get("saved_step")
     with output.open("w") as file:

@@ -21,7 +21,7 @@ from rteafor.support.flags import (
     path_name,
     spelled,
 )
-from rteafor.support.messages import UserError, as_command, flag, note, one_line
+from rteafor.support.messages import UserError, as_command, flag, one_line, print_status
 from rteafor.support.run import folder_for
 from rteafor.support.settings import names, number, omit, pick
 from rteafor.support.summarizer import SEARCH
@@ -147,7 +147,9 @@ def with_steps_for_hours(recipe: Experiment, common: Flags, folder: Path) -> Fla
         raise UserError(f"These rows have their own {flag(min(own))}. Leave out --hours.")
     rows = [first for [first] in plan(recipe, common, seeds=1).values()]
     steps = lab.shared_updates(rows, common, folder)
-    note(f"Every run makes {steps} updates, which is what the slowest row fits into --hours.")
+    print_status(
+        f"Every run makes {steps} updates, which is what the slowest row fits into --hours."
+    )
     return omit(["hours", "epochs"], common) | {"steps": steps}
 
 

@@ -3,7 +3,8 @@
 So a run shares nothing with the one before it, and one that is finished is only measured. Its
 numbers go to kept/ in the recipe's folder. They have no text, so they can be committed, and a study
 that takes days goes on from them on any machine. Several processes may be given the same recipe,
-and each takes a run that no other is making.
+and each takes a run that no other is making. For several GPUs, give torchrun the commands that
+--list prints, and then run the recipe to collect them.
 """
 
 import gc
@@ -27,10 +28,10 @@ from rteafor.convert_weights import load
 from rteafor.data import Row
 from rteafor.extras import comparison, departures
 from rteafor.support.checkpoints import on_signals_to_stop
-from rteafor.support.files import as_json, contents, digest, read_versioned, write_files
+from rteafor.support.files import as_json, digest, read_versioned, recover_and_list, write_files
 from rteafor.support.fingerprint import fingerprint_now
 from rteafor.support.flags import RUNTIME_SETTINGS, Flags, spelled
-from rteafor.support.messages import UserError, note, notice, reading, suppress_notices
+from rteafor.support.messages import UserError, notice, print_status, reading, suppress_notices
 from rteafor.support.results import Result, has_result
 from rteafor.support.run import LOCK, SOFT_LOCK, InUse, TrainingRun, used_fingerprints
 from rteafor.support.scores import ROUGES
@@ -115,7 +116,7 @@ def updates_that_fit(flags: Flags) -> int:
     run, recipe = open_run(flags)
     with run.locked():
         _, recipe = departures.prepare(run, run.data(), recipe)
-    if not contents(run.folder) - {LOCK, SOFT_LOCK}:
+    if not recover_and_list(run.folder) - {LOCK, SOFT_LOCK}:
         shutil.rmtree(run.folder)
     return recipe.steps
 
@@ -181,7 +182,9 @@ class Lab:
         while todo:
             label, seed = todo.pop(0)
             flags = plan[label][seed]
-            note(f"\nThis is run {places[label, seed]} of {len(places)}.\n{command_line(flags)}")
+            print_status(
+                f"\nThis is run {places[label, seed]} of {len(places)}.\n{command_line(flags)}"
+            )
             try:
                 done[label, seed] = self.make(flags)
             except InUse as error:
@@ -195,7 +198,7 @@ class Lab:
         run = self.open(flags)
         kept = self.find_kept(run)
         if has_result(run.folder):
-            note(f"{run.folder} is finished, so it is only measured.")
+            print_status(f"{run.folder} is finished, so it is only measured.")
         elif kept:
             return Measured(self.keep(run, kept))
         else:

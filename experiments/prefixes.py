@@ -1,7 +1,8 @@
 """What a model predicts after a damaged prefix, or after its own. Neither needs a search.
 
 Every token of every summary counts, so these resolve differences that ROUGE cannot. The paper's
-Figures 3 and 4 leave their definitions open, and ours are in docs/experiments.md.
+Figures 3 and 4 leave their definitions open, and ours are in docs/experiments.md. An accuracy is a
+share of all tokens, without the forced ending of a summary that was cut.
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 """

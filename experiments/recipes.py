@@ -69,6 +69,24 @@ def halved_grid(steps: int) -> list[tuple[float, float]]:
     return list(combinations_with_replacement([n / 5 for n in range(steps)], 2))
 
 
+# The paper's ROUGE-1, -2 and -L for each pair of βs.
+FIGURE_6 = {
+    "0.0, 0.0": (41.42, 18.24, 33.26),
+    "0.0, 0.2": (42.38, 19.05, 34.34),
+    "0.0, 0.4": (42.62, 19.03, 34.66),
+    "0.0, 0.6": (42.47, 18.69, 34.64),
+    "0.0, 0.8": (40.87, 17.22, 33.55),
+    "0.2, 0.2": (42.52, 19.07, 34.48),
+    "0.2, 0.4": (42.61, 18.95, 34.64),
+    "0.2, 0.6": (42.36, 18.54, 34.59),
+    "0.2, 0.8": (40.74, 17.15, 33.45),
+    "0.4, 0.4": (42.51, 18.79, 34.58),
+    "0.4, 0.6": (42.23, 18.34, 34.53),
+    "0.4, 0.8": (40.52, 16.95, 33.32),
+    "0.6, 0.6": (41.78, 17.99, 34.20),
+    "0.6, 0.8": (39.86, 16.37, 32.87),
+    "0.8, 0.8": (39.33, 15.95, 32.41),
+}
 FIGURE_3 = Experiment(
     "how alike are the predictions after true and after self-generated prefixes?",
     ABLATION,
@@ -186,6 +204,7 @@ RECIPES = {
         {f"{a}, {b}": betas(a, b) for a, b in halved_grid(5)},
         plots=["figure6"],
         fixed=["first_rate", "rate"],
+        published=FIGURE_6,
     ),
     "lengths": Experiment(
         "search --min-len, --max-len and --length-penalty on the validation split",

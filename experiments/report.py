@@ -11,7 +11,7 @@ import numpy as np
 from rteafor.extras.comparison import verdict
 from rteafor.extras.intervals import Interval
 from rteafor.extras.old_formats import todays_results
-from rteafor.support.files import contents, read_versioned, staged
+from rteafor.support.files import read_versioned, recover_and_list, staged
 from rteafor.support.flags import spelled
 from rteafor.support.messages import UserError, aligned, one_line, reading, side_by_side
 from rteafor.support.scores import ROUGE_NAMES, score_cells
@@ -73,22 +73,28 @@ def machines(results: Results) -> str:
 
 
 def differences(results: Results) -> str:
+    table = [["differences, with 95% intervals", *ROUGE_NAMES.values()]]
+    for entry in results["differences"].values():
+        label = f"{entry['row']} minus {entry['baseline']}"
+        table.append([label, *map(with_span, entry["intervals"].values())])
+    return aligned(table)
+
+
+def verdicts(results: Results) -> str:
     deciding = RECIPES[results["recipe"]].deciding
     entries = list(results["differences"].values())
     has_one_seed = entries[0]["seeds"] == 1
-    table = [["differences, with 95% intervals", *ROUGE_NAMES.values()]]
-    verdicts = []
+    lines = []
     for entry in entries:
         ours = entry["row"]
         theirs = entry["baseline"]
-        table.append([f"{ours} minus {theirs}", *map(with_span, entry["intervals"].values())])
         if has_one_seed:  # then it is two models that are compared, and not two methods
             ours = f"this run of {ours}"
             theirs = f"this run of {theirs}"
-        verdicts.append(verdict(entry["intervals"], ours, theirs, deciding, entry["seeds"]))
+        lines.append(verdict(entry["intervals"], ours, theirs, deciding, entry["seeds"]))
     if has_one_seed:
-        verdicts.append("With one seed, an interval leaves out how much another seed would differ.")
-    return "\n".join([aligned(table), "", *verdicts])
+        lines.append("With one seed, an interval leaves out how much another seed would differ.")
+    return "\n".join(lines)
 
 
 def greedy(results: Results) -> str:
@@ -164,7 +170,10 @@ def wrong_word(results: Results) -> str:
     header = [[f"ROUGE-1 of the rest, in {count} rows", "true opening", "one wrong word", "drop"]]
     means = {label: row["means"] for label, row in rows.items()}
     drops = [f"  {label}: {means[label][-1]:.2f} ({span(*rows[label]['drop'])})" for label in rows]
-    explanation = "A model's drop is its exposure bias, so less is better. With 95% intervals:"
+    explanation = (
+        "A drop is the harm that one mistake does. A worse model has less to lose, so read it\n"
+        "beside the two scores. With 95% intervals:"
+    )
     return "\n".join([with_differences(header, rows, means), "", explanation, *drops])
 
 
@@ -210,7 +219,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
 
 def read(name: str, folder: Path) -> Results:
     path = folder / "results.json"
-    if path.name not in contents(folder):
+    if path.name not in recover_and_list(folder):
         remedy = "Name their folder with --out, or run the recipe without --redraw."
         raise UserError(f"There are no results in {folder}. {remedy}")
     with reading(path, "Move it away, or name another --out"):
@@ -225,7 +234,7 @@ def check_writable(name: str, folder: Path) -> Results | None:
     """Before the runs, not after them. Returns the recipe's earlier results there, if any."""
     pictures = [f"{plot}.{kind}" for plot in RECIPES[name].plots for kind in plots.KINDS]
     ours = {"report.txt", "examples.jsonl", *pictures}
-    present = contents(folder)
+    present = recover_and_list(folder)
     earlier = read(name, folder) if "results.json" in present else None
     if earlier is None and ours & present:
         raise UserError(f"{folder} has a {min(ours & present)} already. Name another --out.")
@@ -244,11 +253,13 @@ def show(name: str, folder: Path) -> None:
         if "commit" in results:
             heading.append(f"commit {results['commit']}")
         tables = [table(results) for key, table in TABLES.items() if results.get(key)]
+        if results.get("differences"):
+            tables.append(verdicts(results))  # last, where it is seen
         report = "\n\n".join(["\n".join(filter(None, heading)), *tables])
         (stage / "report.txt").write_text(report + "\n", encoding="utf-8")
         for plot in recipe.plots:
             if plots.PLOTS[plot].needs in results:
                 plots.save(plot, results, stage)
-        numbers = contents(folder) & {"results.json", "examples.jsonl"}
-        files = sorted(numbers | contents(stage))
+        numbers = recover_and_list(folder) & {"results.json", "examples.jsonl"}
+        files = sorted(numbers | recover_and_list(stage))
     print(f"{report}\n\nSaved in {folder}: {', '.join(files)}")

@@ -22,13 +22,14 @@ import torch
 from torch import Tensor
 
 from rteafor import Method, Recipe, mask_tokens, paired_forward
-from rteafor.data import Batch
-from rteafor.model import Transformer
-from rteafor.support.flags import Variant
-from rteafor.support.messages import UserError, flag, notice
-from rteafor.support.methods import arguments
-from rteafor.support.settings import Settings, choose, names, omit
-from rteafor.support.summarizer import Summarizer
+
+from ..data import Batch
+from ..model import Transformer
+from ..support.flags import Variant
+from ..support.messages import UserError, flag, notice
+from ..support.methods import arguments
+from ..support.settings import Settings, choose, names, omit
+from ..support.summarizer import Summarizer
 
 
 def with_random_tokens(masked: Tensor, mask_id: int, words: range) -> Tensor:
@@ -70,12 +71,12 @@ class VariedViews:
         views = self.views(batch.prefix, masked)  # (B, 2, T)
         if variant.augment == "random":
             views = with_random_tokens(views, self.mask_id, self.words)
-        sources = model.encode(batch.source, batch.source_mask)
         if variant.augment != "model" and variant.encoder_passes == 1:
-            p_logits, q_logits = model.decode(sources, views).unbind(1)
+            p_logits, q_logits = model(batch.source, batch.source_mask, views).unbind(1)
             return p_logits, q_logits
 
         # The second view needs the first one's logits, or its own pass, so they go in turn.
+        sources = model.encode(batch.source, batch.source_mask)
         first, second = views.split(1, dim=1)  # (B, 1, T) each
         p_logits = model.decode(sources, first)  # (B, 1, T, V)
         if variant.augment == "model":

@@ -6,20 +6,21 @@ import sys
 from pathlib import Path
 
 from rteafor import load_to_search
-from rteafor.convert_weights import load
-from rteafor.data import Row
-from rteafor.extras import comparison, library
-from rteafor.extras.explain.page import check_page
-from rteafor.extras.origins import Origin, about_model, origin_of
-from rteafor.extras.tables import predictions, tables_out
-from rteafor.extras.tables.columns import Columns
-from rteafor.extras.tables.predictions import LEARNED
-from rteafor.extras.tables.tables_out import Cells
-from rteafor.support.flags import NAMES, READING, Flags, announce, search_settings, spelled
-from rteafor.support.leakage import unlearned
-from rteafor.support.messages import UserError, note, notice, one_line, side_by_side
-from rteafor.support.scores import labelled, mean_rouge, score_table
-from rteafor.support.settings import choose, omit, pick
+
+from ..convert_weights import load
+from ..data import Row
+from ..support.flags import NAMES, READING, Flags, announce, search_settings, spelled
+from ..support.leakage import unlearned
+from ..support.messages import UserError, notice, one_line, print_status, side_by_side
+from ..support.scores import labelled, mean_rouge, score_table
+from ..support.settings import choose, omit, pick
+from . import comparison, library
+from .explain.page import check_page
+from .origins import Origin, about_model, origin_of
+from .tables import predictions, tables_out
+from .tables.columns import Columns
+from .tables.predictions import LEARNED
+from .tables.tables_out import Cells
 
 
 def summarize(typed: Flags) -> None:
@@ -87,7 +88,7 @@ def score(typed: Flags) -> None:
         score_one(systems[0], typed["json"])
     else:
         score_pair(names, systems, origins.get(names[0]), typed["json"])
-    tell = note if typed["json"] else print  # JSON must stand alone on standard output
+    tell = print_status if typed["json"] else print  # JSON must stand alone on standard output
     for name, origin in origins.items():
         tell(f"{name}: {origin}")
 

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rteafor.data import Row
-from rteafor.extras.corpus import groups
-from rteafor.extras.intervals import Interval, bounds, what_it_takes
-from rteafor.extras.tables.predictions import Prediction
-from rteafor.support.messages import UserError, one_line
-from rteafor.support.scores import ROUGE_NAMES, ROUGES, Scores, rouge_by_row, score_table
+from ..data import Row
+from ..support.messages import UserError, one_line
+from ..support.scores import ROUGE_NAMES, ROUGES, Scores, rouge_by_row, score_table
+from .corpus import groups
+from .intervals import Interval, bounds, what_it_takes
+from .tables.predictions import Prediction
 
 Rows = list[Prediction]
 Intervals = dict[str, Interval]  # by the score's name

@@ -6,17 +6,16 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from rteafor import data
-from rteafor.data import DATASETS, SPLITS, Row, Splits
-from rteafor.extras import demo, headlines
-from rteafor.extras.small_runs import is_ours
-from rteafor.extras.tables import readers, text
-from rteafor.extras.tables.columns import Columns
-from rteafor.extras.tables.rows import LINE_PAIRS, to_rows
-from rteafor.support.files import HUB_NAME
-from rteafor.support.flags import Options
-from rteafor.support.leakage import Stories, end_to_end
-from rteafor.support.messages import UserError, notice, one_line
+from ..data import DATASETS, SPLITS, Row, Splits, download
+from ..support.files import HUB_NAME
+from ..support.flags import Options
+from ..support.leakage import Stories, end_to_end
+from ..support.messages import UserError, notice, one_line
+from . import demo, headlines
+from .small_runs import is_ours
+from .tables import readers, text
+from .tables.columns import Columns
+from .tables.rows import LINE_PAIRS, to_rows
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -85,7 +84,7 @@ def hub_sources(name: str, columns: Columns) -> Sources:
         where = f"{name}, {split}"
         return to_rows(where, readers.arrow_records(where, loaded[split]), columns)
 
-    loaded = data.download(name)
+    loaded = download(name)
     named = [split for split in loaded if split.lower() in SPLIT_WORDS]
     return {SPLIT_WORDS[split.lower()]: partial(read, split) for split in named}
 

@@ -14,9 +14,9 @@ import random
 from dataclasses import replace
 from typing import NamedTuple
 
-from rteafor.data import Pair, Row
-from rteafor.extras.tiny import TINY, from_scratch, learn_tokenizer, sample_texts
-from rteafor.support.summarizer import Summarizer
+from ..data import Pair, Row
+from ..support.summarizer import Summarizer
+from .tiny import TINY, from_scratch, learn_tokenizer, sample_texts
 
 SIZES = {"train": 4000, "validation": 100, "test": 200}
 # Smaller than --model tiny, and with torch's own random weights: templates are quickly learned.

@@ -4,17 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from rteafor import Recipe
-from rteafor.extras import demo
-from rteafor.extras.ablations import method_for
-from rteafor.extras.time_budget import fit_into_hours, save_costs
-from rteafor.extras.tiny import VOCAB_SIZE, from_scratch, learn_tokenizer, sample_texts
-from rteafor.support.checkpoints import read_checkpoint
-from rteafor.support.devices import from_rank_0
-from rteafor.support.leakage import TrainingData
-from rteafor.support.messages import note
-from rteafor.support.run import TrainingRun
-from rteafor.support.summarizer import Summarizer
-from rteafor.support.tokenizer import PegasusTokenizer
+
+from ..support.checkpoints import read_checkpoint
+from ..support.devices import from_rank_0
+from ..support.leakage import TrainingData
+from ..support.messages import print_status
+from ..support.run import TrainingRun
+from ..support.summarizer import Summarizer
+from ..support.tokenizer import PegasusTokenizer
+from . import demo
+from .ablations import method_for
+from .time_budget import fit_into_hours, save_costs
+from .tiny import VOCAB_SIZE, from_scratch, learn_tokenizer, sample_texts
 
 
 def prepare(run: TrainingRun, data: TrainingData, recipe: Recipe) -> tuple[Summarizer, Recipe]:
@@ -47,7 +48,7 @@ def within_hours(
         return fit(run.options.began)
     documents = [row.document for row in run.to_summarize]
     recipe = fit(run.options.began, documents, save_costs(run.config, recipe, run.folder))
-    note(
+    print_status(
         f"{recipe.steps} updates fit. To repeat this run, type --steps {recipe.steps} in place of "
         "--hours."
     )

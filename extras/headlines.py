@@ -1,4 +1,9 @@
-"""--dataset headlines: from the first paragraph of a Reuters story to its title."""
+"""--dataset headlines: from the first paragraph of a Reuters story to its title.
+
+Both sides are lower-cased, and tickers, tables of earnings and repeats are left out. So that no
+model has read how a test story went on, the rows are split by time. The archive is kept in torch's
+cache, which is hub/ under TORCH_HOME.
+"""
 
 import html
 import re
@@ -9,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from rteafor.data import Row
-from rteafor.support.messages import UserError, cause, note, reading
+from ..data import Row
+from ..support.messages import UserError, cause, print_status, reading
 
 URL = "https://kdd.ics.uci.edu/databases/reuters21578/reuters21578.tar.gz"
 SHA256 = "3bae43c9b14e387f76a61b6d82bf98a4fb5d3ef99ef7e7075ff2ccbcf59f9d30"
@@ -20,7 +25,9 @@ STORIES, VALIDATION, TEST = 21_578, 500, 1500
 def archive() -> Path:
     path = Path(torch.hub.get_dir(), "reuters21578.tar.gz")
     if not path.exists():
-        note(f"Downloading Reuters-21578, Distribution 1.0, which is for research only:\n  {URL}")
+        print_status(
+            f"Downloading Reuters-21578, Distribution 1.0, which is for research only:\n  {URL}"
+        )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(URL, str(path), hash_prefix=SHA256)

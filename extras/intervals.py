@@ -1,4 +1,9 @@
-"""Whether one system's numbers are higher than another's, by more than chance would give."""
+"""Whether one system's numbers are higher than another's, by more than chance would give.
+
+Documents are resampled, which is the paired bootstrap. Runs with the same seed are paired, and the
+standard error of their differences, times a draw from Student's t, is added to each resampled mean.
+That errs wide. Two seeds say too little of the spread, so they get no interval.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypedDict
@@ -6,7 +11,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rteafor.support.messages import UserError, notice
+from ..support.messages import UserError, notice
 
 DRAWS = 10_000
 FEWEST_DOCUMENTS = 30  # from fewer, resampling gives an interval that is too narrow

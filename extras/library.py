@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 
 from rteafor import ALPHA, BETA, Recipe, mask_tokens, rteafor_loss
-from rteafor.extras import demo
-from rteafor.extras.explain.figures import explained
-from rteafor.extras.explain.page import View
-from rteafor.extras.explain.views import Equations
-from rteafor.extras.intervals import difference
-from rteafor.extras.tiny import untrained
-from rteafor.support.settings import choose
-from rteafor.support.summarizer import Summarizer
+
+from ..support.settings import choose
+from ..support.summarizer import Summarizer
+from . import demo
+from .explain.figures import explained
+from .explain.page import View
+from .explain.views import Equations
+from .intervals import difference
+from .tiny import untrained
 
 __all__ = ["demo", "difference", "explain", "untrained"]
 

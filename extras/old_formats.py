@@ -18,21 +18,19 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
-from rteafor.convert_weights import load, load_learned
-from rteafor.data import SPLITS, Row, Splits
-from rteafor.extras import corpus
-from rteafor.extras.tables.columns import Columns
-from rteafor.support.checkpoints import log_length, read_checkpoint
-from rteafor.support.files import Json, contents, digest, read_json
-from rteafor.support.flags import READING
-from rteafor.support.leakage import (
+from ..convert_weights import load, load_learned
+from ..data import SPLITS, Row, Splits
+from ..support.checkpoints import log_length, read_checkpoint
+from ..support.files import Json, digest, read_json, recover_and_list
+from ..support.flags import READING
+from ..support.leakage import (
     HAS_OLD_HASHES,
     LONG_SUMMARY,
     places_of,
     story_hashes,
 )
-from rteafor.support.messages import UserError, suppress_notices
-from rteafor.support.run import (
+from ..support.messages import UserError, suppress_notices
+from ..support.run import (
     HARDWARE_SETTINGS,
     RUN_FORMAT,
     Run,
@@ -41,8 +39,10 @@ from rteafor.support.run import (
     rows_of_record,
     used_fingerprints,
 )
-from rteafor.support.settings import Settings, pick
-from rteafor.support.text_checks import WORD, with_both_sides
+from ..support.settings import Settings, pick
+from ..support.text_checks import WORD, with_both_sides
+from . import corpus
+from .tables.columns import Columns
 
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
@@ -115,7 +115,7 @@ def migrate(run: TrainingRun) -> None:
             changes["learned_before"] = sorted(carried or learned(run.folder))
         if not run.has_finished_training():
             log_length(run.folder / "log.jsonl", read_checkpoint(run)["step"])
-            if contents(run.model_folder):
+            if recover_and_list(run.model_folder):
                 with suppress_notices():
                     best = load(run.model_folder)
                 best.learned |= run.hashes

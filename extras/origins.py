@@ -4,14 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rteafor.extras import corpus
-from rteafor.extras.old_formats import columns_of, rows_of
-from rteafor.support.files import Json, Unfinished, locate, read_json
-from rteafor.support.messages import UserError, suppress_notices
-from rteafor.support.results import in_words
-from rteafor.support.run import read_record, rows_fingerprint
-from rteafor.support.settings import Settings, pick
-from rteafor.support.summarizer import SEARCH
+from ..support.files import Json, Unfinished, locate, read_json
+from ..support.messages import UserError, suppress_notices
+from ..support.results import in_words
+from ..support.run import read_record, rows_fingerprint
+from ..support.settings import Settings, pick
+from ..support.summarizer import SEARCH
+from . import corpus
+from .old_formats import columns_of, rows_of
 
 METHODS_IN_WORDS = {
     "teacher-forcing": "teacher forcing: it saw only true words",

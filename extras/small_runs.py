@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rteafor.data import Row
-from rteafor.extras import demo
-from rteafor.extras.tiny import TINY
-from rteafor.support.flags import Options
-from rteafor.support.scores import mean_rouge
-from rteafor.support.settings import Settings
+from ..data import Row
+from ..support.flags import Options
+from ..support.scores import mean_rouge
+from ..support.settings import Settings
+from . import demo
+from .tiny import TINY
 
 # What our own two data sets bring: short lengths, and a model that is trained from scratch.
 SHORT = {"max_source_len": 64, "max_target_len": 32, "max_len": 32}

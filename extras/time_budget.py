@@ -18,17 +18,18 @@ from typing import NamedTuple, TypeVar
 from torch import nn
 
 from rteafor import Recipe, Trainer
-from rteafor.beam import Search
-from rteafor.data import Example, Update, cost, encode
-from rteafor.model import Config, Transformer
-from rteafor.support import sizing
-from rteafor.support.checkpoints import checkpoint_seconds
-from rteafor.support.devices import Machine, from_rank_0, own_random_numbers
-from rteafor.support.files import writing
-from rteafor.support.leakage import TrainingData
-from rteafor.support.messages import UserError, named
-from rteafor.support.summarizer import Summarizer
-from rteafor.support.validation import rows_to_summarize, validation_interval
+
+from ..beam import Search
+from ..data import Example, Update, cost, encode
+from ..model import Config, Transformer
+from ..support import sizing
+from ..support.checkpoints import checkpoint_seconds
+from ..support.devices import Machine, from_rank_0, own_random_numbers
+from ..support.files import writing
+from ..support.leakage import TrainingData
+from ..support.messages import UserError, named
+from ..support.summarizer import Summarizer
+from ..support.validation import rows_to_summarize, validation_interval
 
 TRIAL_SHARE = 0.01  # roughly the share of the hours that is spent timing each kind of work
 # We count the tokens of so many updates, to estimate each one's time. Later ones take the mean.

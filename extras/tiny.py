@@ -10,14 +10,14 @@ from math import ceil
 import torch
 from sentencepiece import SentencePieceTrainer
 
-from rteafor.beam import Search
-from rteafor.data import Pair
-from rteafor.model import Config, Transformer
-from rteafor.support.messages import UserError
-from rteafor.support.settings import number
-from rteafor.support.summarizer import Summarizer
-from rteafor.support.text_checks import as_rows
-from rteafor.support.tokenizer import PegasusTokenizer
+from ..beam import Search
+from ..data import Pair
+from ..model import Config, Transformer
+from ..support.messages import UserError
+from ..support.settings import number
+from ..support.summarizer import Summarizer
+from ..support.text_checks import as_rows
+from ..support.tokenizer import PegasusTokenizer
 
 TINY = Config(
     family="pegasus",

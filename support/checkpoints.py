@@ -1,4 +1,4 @@
-"""What happens between a Trainer's updates: they are reported and saved, and may be stopped."""
+"""What happens between a Trainer's updates: they are logged and saved, and may be stopped."""
 
 import json
 import os
@@ -7,50 +7,42 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 from math import isfinite
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 from zipfile import ZipFile
 
 import torch
 from torch import Tensor
 
-from rteafor.convert_weights import load
-from rteafor.data import Batch
-from rteafor.model import KeysValues, Transformer
-from rteafor.support.devices import (
+from ..convert_weights import load
+from .devices import (
     from_rank_0,
     highest,
     own_random_numbers,
     take_weights_from_rank_0,
 )
-from rteafor.support.files import Json, check_version, contents, read_json, staged, writing
-from rteafor.support.messages import (
-    note,
-    notice,
-    one_line,
+from .display import Display
+from .files import Json, check_version, read_json, recover_and_list, staged, writing
+from .messages import (
+    print_status,
     progress_bar,
     reading,
-    side_by_side,
     suppress_notices,
 )
-from rteafor.support.methods import BoundMethod
-from rteafor.support.run import HARDWARE_SETTINGS, RUN_FORMAT, START_AFRESH, TrainingRun
-from rteafor.support.settings import AnyRecipe, omit, pick
-from rteafor.support.summarizer import Summarizer
-from rteafor.support.tokenizer import PegasusTokenizer
-from rteafor.support.validation import Validation
+from .run import HARDWARE_SETTINGS, RUN_FORMAT, START_AFRESH, TrainingRun
+from .settings import AnyRecipe, pick
+from .summarizer import Summarizer
+from .tokenizer import PegasusTokenizer
+from .validation import BEST, Validation
 
 CHECKPOINT_SECONDS = 600  # a checkpoint is gigabytes, and a fast GPU validates twice a minute
-BEST = "step", "validation_loss", "validation_rouge1"  # what is recorded of the best weights
 
 
 class AnyTrainer(Protocol):
     """What this file needs of the Trainer in rteafor.py."""
 
     summarizer: Summarizer
-    method: BoundMethod
     validation: Validation
     best: dict[str, float]
 
@@ -94,7 +86,9 @@ class Checkpoints(ExitStack):
             self.take_over()
             with writing(self.run.folder), self.log.open("ab") as log:
                 log.truncate(self.log_length)  # the updates after the checkpoint are made again
-            self.display = self.enter_context(Display(self.run, self.trainer, self.done))
+            trainer = self.trainer
+            shown = trainer.summarizer, trainer.recipe, trainer.validation
+            self.display = self.enter_context(Display(self.run, *shown, self.done))
         self.stop = self.enter_context(deferred_signals())
         self.next_save = time.monotonic() + checkpoint_seconds(self.trainer.recipe)
         return self
@@ -130,7 +124,7 @@ class Checkpoints(ExitStack):
             self.next_save = time.monotonic() + checkpoint_seconds(trainer.recipe)
             self.has_saved = True
         if must_stop:
-            note(f"Saved at update {step}. Type the same command to continue.")
+            print_status(f"Saved at update {step}. Type the same command to continue.")
 
     def save_checkpoint(self, step: int) -> None:
         state = {"format_version": RUN_FORMAT, "step": step, **self.trainer.state_dict()}
@@ -148,7 +142,7 @@ class Checkpoints(ExitStack):
         They are validated again, since the code or the machine may have changed.
         """
         folder, trainer = self.run.model_folder, self.trainer
-        if not contents(folder):
+        if not recover_and_list(folder):
             return
         with reading(folder / "validation.json", START_AFRESH):
             step = int(read_json(folder / "validation.json")["step"])
@@ -270,103 +264,3 @@ def deferred_signals() -> Iterator[StopRequest]:
 
     with on_signals_to_stop(defer):
         yield stop
-
-
-# ---- What the user sees meanwhile. ---------------------------------------------------------------
-
-
-class Display(ExitStack):
-    def __init__(self, run: TrainingRun, trainer: AnyTrainer, done: int) -> None:
-        super().__init__()
-        self.trainer = trainer
-        self.done = done  # the updates that were made before this command
-        self.began = time.monotonic()
-        self.has_told_the_end = False
-
-        summarizer = trainer.summarizer
-        if done:
-            note(f"Continuing from update {done}.")
-        if summarizer.mask_id != summarizer.tokenizer.mask_id:
-            notice(f"With no <mask> embedding, <unk> (id {summarizer.mask_id}) stands in for it.")
-        if not run.machine.compile:
-            show_first_views(trainer)
-        self.board = None
-        if run.options.tensorboard:
-            from rteafor.extras.board import Board
-
-            self.board = self.enter_context(Board(run.folder))
-        bar = progress_bar("training", trainer.recipe.steps, unit="update", initial=done)
-        self.bar = self.enter_context(bar)
-
-    def update(self, metrics: dict[str, float], is_best: bool) -> None:
-        losses = omit([*BEST, "lr", "grad_norm"], metrics)  # and whatever else the method logs
-        self.bar.set_postfix({name: f"{x:.3f}" for name, x in losses.items()}, refresh=False)
-        self.bar.update()
-        if not self.has_told_the_end:
-            self.tell_the_end(int(metrics["step"]))
-        if "validation_loss" in metrics:
-            self.show_validation(metrics, is_best)
-        if self.board:
-            self.board.add(metrics)
-
-    def tell_the_end(self, step: int) -> None:
-        """As soon as the pace is known: after a tenth of the updates, or after 20 seconds."""
-        recipe = self.trainer.recipe
-        made = step - self.done
-        seconds = time.monotonic() - self.began
-        is_tenth_made = 10 * made >= recipe.steps - self.done
-        if made < 3 or not (is_tenth_made or seconds >= 20):
-            return
-        left = timedelta(seconds=seconds / made * (recipe.steps - step))
-        hours = left.total_seconds() / 3600
-        duration = f"{hours:.1f} hours" if hours >= 1 else f"{60 * hours:.1f} minutes"
-        end = f"{datetime.now() + left:%A at %H:%M}"
-        note(f"At this pace, the updates end in {duration}, on {end}. Then come the scores.")
-        if hours >= 3 and recipe.hours is None:
-            note("To fit the run into the time that you have, start it again with --hours.")
-        self.has_told_the_end = True
-
-    def show_validation(self, metrics: dict[str, float], is_best: bool) -> None:
-        rouge1 = metrics["validation_rouge1"]
-        loss = metrics["validation_loss"]
-        line = f"Update {metrics['step']}: validation ROUGE-1 {rouge1:.2f}, loss {loss:.4f}"
-        note(f"{line} (the best so far)" if is_best else line)
-        validation = self.trainer.validation
-        _, reference = validation.written[0]
-        note(side_by_side({"  reference": reference, "  model": validation.sample}))
-
-
-def show_first_views(trainer: AnyTrainer) -> None:
-    """Watch the method's next call, and print what it gives the decoder for its first summary."""
-    method = trainer.method
-    views = []
-
-    def watched(model: Transformer, batch: Batch, step: int) -> dict[str, Tensor]:
-        def hidden_states(
-            sources: list[KeysValues], prefixes: Tensor, *more: Any, **named: Any
-        ) -> Any:
-            views.extend(prefixes[0].tolist())
-            return type(model).hidden_states(model, sources, prefixes, *more, **named)
-
-        vars(model)["hidden_states"] = hidden_states
-        try:
-            metrics = method(model, batch, step)
-        finally:
-            del vars(model)["hidden_states"]
-        trainer.method = method
-        if len(views) > 1:
-            show_views(trainer.summarizer, batch.prefix[0].tolist(), views)
-        return metrics
-
-    trainer.method = watched
-
-
-def show_views(summarizer: Summarizer, true: list[int], views: list[list[int]]) -> None:
-    tokenizer, mask_id = summarizer.tokenizer, summarizer.mask_id
-    note("The decoder sees each summary more than once. For example:")
-    for view in views:
-        name = "masked:" if mask_id in view else "changed:"
-        if view == true:
-            name = "true:"
-        words = ["<mask>" if i == mask_id else tokenizer.decode([i]) for i in view]
-        note(f"  {name:<9}{one_line(' '.join(words), 400)}")

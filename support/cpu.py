@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rteafor.model import Config
+from ..model import Config
 
 HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
 IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))

@@ -16,8 +16,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rteafor.support import cpu
-from rteafor.support.settings import Value, setting
+from . import cpu
+from .settings import Value, setting
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Every attention kernel but cuDNN's. It plans anew for each shape, and our shapes vary. With a
@@ -112,15 +112,16 @@ RANK = int(os.environ.get("RANK", 0))
 WORLD_SIZE = int(os.environ.get("WORLD_SIZE", 1))
 
 
-def end_with(parent: int) -> None:
+def stop_if_torchrun_dies() -> None:
     """torchrun cannot stop its workers if it is killed, so they watch for that."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGTERM)
 
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
 
-if "TORCHELASTIC_RUN_ID" in os.environ:
-    threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 @contextmanager

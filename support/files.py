@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from safetensors import SafetensorError
 
-from rteafor.support.messages import BUGS, UserError, cause, is_out_of_memory, reading
+from .messages import BUGS, UserError, cause, is_out_of_memory, reading
 
 Json = dict[str, Any]  # an object in a file, whose shape is not known until it has been checked
 
@@ -77,7 +77,7 @@ def staged(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Path]:
         try:
             stage.mkdir(parents=True)
             yield stage
-            for name in set(replacing) - contents(stage):
+            for name in set(replacing) - recover_and_list(stage):
                 (stage / f"{name}{GONE}").touch()
             for file in stage.iterdir():
                 with file.open("rb+") as written:
@@ -106,8 +106,8 @@ def finish_writes(folder: Path) -> None:
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def contents(folder: Path) -> set[str]:
-    """The names in a folder, but for the scratch that a killed process may have left."""
+def recover_and_list(folder: Path) -> set[str]:
+    """Finish any write that a kill cut short, and return the folder's names, less its scratch."""
     finish_writes(folder)
     return {file.name for file in folder.glob("*") if not file.name.startswith(PARTIAL)}
 
@@ -143,9 +143,9 @@ def locate(name: str | Path, weights: bool = True) -> Path:
             "too. Name that folder. For a file from fairseq or torch.save, first convert it to a "
             "model of Transformers, and call save_pretrained() on that and on its tokenizer."
         )
-    if "run.json" in contents(folder):  # a run of the command line
+    if "run.json" in recover_and_list(folder):  # a run of the command line
         folder /= "model"
-        if not contents(folder):
+        if not recover_and_list(folder):
             remedy = "A run saves one when it first validates, so let it train for longer."
             raise UserError(f"The run {name} holds no model. {remedy}")
     elif not folder.exists():
@@ -153,7 +153,7 @@ def locate(name: str | Path, weights: bool = True) -> Path:
             raise UserError(f"There is no folder {name}. Name one, or a Hub model as owner/name.")
         folder = download(str(name), weights)
 
-    files = contents(folder)
+    files = recover_and_list(folder)
     if "adapter_config.json" in files:
         raise UserError(ADAPTER)
     if "config.json" not in files:

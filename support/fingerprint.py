@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from rteafor.support.files import digest
+from .files import digest
 
 
 @cache  # so that a file which is edited during a run does not rename it

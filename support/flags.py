@@ -13,14 +13,15 @@ from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
-from rteafor.beam import Search
-from rteafor.model import Config
-from rteafor.support.devices import Machine
-from rteafor.support.messages import UserError, flag, note, notice
-from rteafor.support.methods import AnyMethod, with_own_arguments
-from rteafor.support.settings import (
+from ..beam import Search
+from ..model import Config
+from .devices import Machine
+from .messages import UserError, flag, notice, print_status
+from .methods import AnyMethod, with_own_arguments
+from .settings import (
+    AnyRecipe,
     Settings,
     choose,
     names,
@@ -29,10 +30,7 @@ from rteafor.support.settings import (
     pick,
     setting,
 )
-from rteafor.support.summarizer import SEARCH, Summarizer
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from .summarizer import SEARCH, Summarizer
 
 Flags = dict[str, Any]  # what was typed, by the flags' names
 Methods = Mapping[str, AnyMethod]
@@ -94,7 +92,7 @@ class Options:
         return self.variant != Variant()
 
 
-def flag_fields(recipe: "type[DataclassInstance]") -> Fields:
+def flag_fields(recipe: type[AnyRecipe]) -> Fields:
     """Every flag. A field that is added to one of these classes needs no other line."""
     found = {}
     for group in Options, recipe, Variant, Search, Reading, Machine:
@@ -133,7 +131,7 @@ MACHINE_FLAGS = [x.name for x in fields(Machine) if x.metadata]
 RUNTIME_SETTINGS = {"out", "resume", "tensorboard", *MACHINE_FLAGS}
 
 
-def own_flags(words: list[str], recipe: "type[DataclassInstance]", methods: Methods) -> Fields:
+def own_flags(words: list[str], recipe: type[AnyRecipe], methods: Methods) -> Fields:
     """The arguments of the methods that these words name, as far as they are no flags already."""
     first_look = Parser(add_help=False)
     first_look.add_argument("--method", nargs="*", action="extend", default=[])
@@ -146,7 +144,7 @@ def own_flags(words: list[str], recipe: "type[DataclassInstance]", methods: Meth
 
 
 def read_flags(
-    argv: list[str] | None, recipe: "type[DataclassInstance]", methods: Methods
+    argv: list[str] | None, recipe: type[AnyRecipe], methods: Methods
 ) -> tuple[str, Flags]:
     """The command, and the flags that were typed. Those that were not typed are left out."""
     words = sys.argv[1:] if argv is None else argv
@@ -214,7 +212,7 @@ def choose_options(flags: Flags, presets: Mapping[str, Settings]) -> tuple[Optio
     if options.preset:
         preset = presets[one_of("preset", options.preset, presets)]
     if options.dataset in ("demo", "headlines") or options.model == "tiny":
-        from rteafor.extras.small_runs import with_their_defaults
+        from ..extras.small_runs import with_their_defaults
 
         return with_their_defaults(options, preset, is_model_named="model" in flags)
     return options, preset
@@ -263,7 +261,7 @@ def method_named(name: str, methods: Methods) -> NamedMethod:
 def choose_variant(flags: Flags, method: AnyMethod) -> Variant:
     if flags.keys().isdisjoint(names(Variant)):
         return Variant()
-    from rteafor.extras.ablations import variant_of
+    from ..extras.ablations import variant_of
 
     return variant_of(flags, method)
 
@@ -305,7 +303,9 @@ def announce(settings: Settings) -> None:
     for name, value in settings.items():
         if value is not None and value != untouched.get(name):
             words.append("=".join(spelled({name: value})))
-    note(textwrap.fill(" ".join(words), 100, subsequent_indent="  ", break_on_hyphens=False))
+    print_status(
+        textwrap.fill(" ".join(words), 100, subsequent_indent="  ", break_on_hyphens=False)
+    )
 
 
 # ---- From a setting's declaration to its flag. ---------------------------------------------------

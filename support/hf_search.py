@@ -3,9 +3,9 @@
 from math import inf
 from pathlib import Path
 
-from rteafor.beam import Search
-from rteafor.model import Config
-from rteafor.support.files import Json, read_json
+from ..beam import Search
+from ..model import Config
+from .files import Json, read_json
 
 SEARCH_NAMES = {
     "beam_size": "num_beams",

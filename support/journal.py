@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from rteafor.beam import Hypothesis
-from rteafor.support.files import writing
+from ..beam import Hypothesis
+from .files import writing
 
 Pools = dict[int, list[Hypothesis]]  # by the document's row number
 

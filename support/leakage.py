@@ -19,11 +19,11 @@ from typing import NamedTuple
 
 import regex
 
-from rteafor.data import SPLITS, Pair, Row, Splits
-from rteafor.support.files import digest
-from rteafor.support.messages import UserError, notice
-from rteafor.support.scores import check_references
-from rteafor.support.text_checks import WORD, as_rows, with_both_sides
+from ..data import SPLITS, Pair, Row, Splits
+from .files import digest
+from .messages import UserError, notice
+from .scores import check_references
+from .text_checks import WORD, as_rows, with_both_sides
 
 TRAINED_ON = "trained_on.txt"  # the hashes, in a model's folder
 HAS_OLD_HASHES = "old"  # it stands among them if an earlier release made some by other rules
@@ -104,7 +104,7 @@ def unlearned(rows: list[Row], learned: set[str]) -> list[Row]:
     for row in rows:
         hashes = story_hashes(row.document, row.references)
         if HAS_OLD_HASHES in learned:
-            from rteafor.extras.old_formats import old_hashes
+            from ..extras.old_formats import old_hashes
 
             hashes = hashes + old_hashes(row.document)
         if learned.isdisjoint(hashes):
@@ -183,7 +183,7 @@ def choose_rows(splits: Splits, train_limit: int | None) -> tuple[Splits, set[st
     """The rows to train, validate and test on, and the hashes of the first."""
     stories = Stories(end_to_end(splits))
     if len(splits) < len(SPLITS):
-        from rteafor.extras.corpus import story_keys, with_held_out
+        from ..extras.corpus import story_keys, with_held_out
 
         splits = with_held_out(splits, partial(story_keys, stories=stories))
     train = with_both_sides(splits["train"][:train_limit], "train")

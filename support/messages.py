@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import signal
 import sys
 import textwrap
 import warnings
@@ -32,7 +31,7 @@ def notice(message: str) -> None:
     warn(message, stacklevel=3)
 
 
-def note(message: str) -> None:
+def print_status(message: str) -> None:
     """Progress, which only a command reports."""
     # On a terminal, step around a bar that is being drawn.
     with tqdm.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext():
@@ -138,16 +137,14 @@ class Log:
 @contextmanager
 def as_command() -> Iterator[None]:
     """The one place where an error becomes a message and an exit code. A notice is said once."""
-    if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:  # as it was while torch was imported
-        signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every character
     before = IN_COMMAND.set(True)
-    note_once = cache(note)
+    print_once = cache(print_status)
     log = cast(TextIO, Log(sys.stderr))
     try:
         with warnings.catch_warnings(action="always", category=UserWarning), redirect_stderr(log):
-            warnings.showwarning = lambda message, *_: note_once(f"Note: {message}")
+            warnings.showwarning = lambda message, *_: print_once(f"Note: {message}")
             yield
         sys.stdout.flush()
     except UserError as error:

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import make_dataclass
 from functools import partial
-from inspect import Parameter, get_annotations, signature
-from typing import Any
+from inspect import Parameter, signature
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from rteafor.data import Batch
-from rteafor.model import Config, Transformer
-from rteafor.support.messages import UserError, named, notice
-from rteafor.support.settings import Group, Settings, choose, names, omit, pick, setting
+from ..data import Batch
+from ..model import Config, Transformer
+from .messages import UserError, named, notice
+from .settings import AnyRecipe, Settings, choose, names, omit, pick, setting
 
 FROM_THE_MODEL = ["tokenizer", "mask_id", "keep"]  # a Summarizer has each
+Recipe = TypeVar("Recipe", bound=AnyRecipe)
 AnyMethod = Callable[..., Any]
 # A method that has all its settings, and takes the model, a batch and the step.
 BoundMethod = Callable[[Transformer, Any, int], dict[str, Tensor]]
@@ -34,27 +35,24 @@ def arguments(method: AnyMethod) -> dict[str, object]:
     return asked
 
 
-def method_settings(recipe: type) -> list[str]:
-    """The fields that are added to LoopSettings, the last class before `object`, for methods."""
-    return [name for group in recipe.__mro__[:-2] for name in get_annotations(group)]
-
-
-def own_defaults(method: AnyMethod, recipe: type) -> dict[str, object]:
+def own_defaults(method: AnyMethod, recipe: type[AnyRecipe]) -> dict[str, object]:
     """The defaults that a method gives to settings, such as `beta=0.2`."""
-    asked = pick(method_settings(recipe), arguments(method))
+    asked = pick(recipe.method_settings(), arguments(method))
     return {name: value for name, value in asked.items() if value not in (None, Parameter.empty)}
 
 
-def unused_settings(method: AnyMethod, others: Iterable[AnyMethod], recipe: type) -> list[str]:
+def unused_settings(
+    method: AnyMethod, others: Iterable[AnyMethod], recipe: type[AnyRecipe]
+) -> list[str]:
     """The settings that other methods ask for, and that make no difference to this one."""
     asked_by_others = {name for other in others for name in arguments(other)}
     unused = asked_by_others - arguments(method).keys()
-    return [name for name in method_settings(recipe) if name in unused]
+    return [name for name in recipe.method_settings() if name in unused]
 
 
 def with_own_arguments(
-    recipe: type[Group], method: AnyMethod, taken: Collection[str]
-) -> type[Group]:
+    recipe: type[Recipe], method: AnyMethod, taken: Collection[str]
+) -> type[Recipe]:
     """The recipe's class, with a field for each of the method's own arguments, such as `span=3`."""
     own = []
     for name, default in omit([*taken, "step", *FROM_THE_MODEL], arguments(method)).items():
@@ -66,13 +64,13 @@ def with_own_arguments(
 
 
 def choose_recipe(
-    recipe: type[Group],
+    recipe: type[Recipe],
     methods: Mapping[str, AnyMethod],
     method: AnyMethod,
     defaults: Settings,
     chosen: Settings,
     config: Config,
-) -> Group:
+) -> Recipe:
     """A setting is what was chosen, else the method's own default, else that in `defaults`."""
     unused = [name for name in unused_settings(method, methods.values(), recipe) if name in chosen]
     if unused:

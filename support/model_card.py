@@ -3,11 +3,11 @@
 import textwrap
 from pathlib import Path
 
-from rteafor.data import DATASETS
-from rteafor.support.files import HUB_NAME, Json, read_json, unfinished_run
-from rteafor.support.flags import MACHINE_FLAGS, OPTION_FLAGS, Variant, spelled
-from rteafor.support.scores import labelled, score_table
-from rteafor.support.settings import omit, pick
+from ..data import DATASETS
+from .files import HUB_NAME, Json, read_json, unfinished_run
+from .flags import MACHINE_FLAGS, OPTION_FLAGS, Variant, spelled
+from .scores import labelled, score_table
+from .settings import omit, pick
 
 
 def model_card(run: Path) -> dict[str, bytes]:

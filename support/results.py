@@ -12,22 +12,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rteafor.data import Row
-from rteafor.support.devices import Machine
-from rteafor.support.files import (
+from ..data import Row
+from .devices import Machine
+from .files import (
     Json,
     as_json,
-    contents,
     digest,
     locate,
     read_json,
+    recover_and_list,
     unfinished_run,
     write_files,
 )
-from rteafor.support.flags import Options, search_settings, spelled
-from rteafor.support.leakage import document_hash, scored_rows, unlearned
-from rteafor.support.messages import UserError, note, reading, side_by_side
-from rteafor.support.run import (
+from .flags import Options, search_settings, spelled
+from .leakage import document_hash, scored_rows, unlearned
+from .messages import UserError, print_status, reading, side_by_side
+from .run import (
     RUN_FORMAT,
     Run,
     TrainingRun,
@@ -36,9 +36,9 @@ from rteafor.support.run import (
     record_bytes,
     rows_fingerprint,
 )
-from rteafor.support.scores import labelled, mean_rouge, published_scores, score_table
-from rteafor.support.settings import Settings, pick
-from rteafor.support.summarizer import SEARCH, Summarizer
+from .scores import labelled, mean_rouge, published_scores, score_table
+from .settings import Settings, pick
+from .summarizer import SEARCH, Summarizer
 
 FILES_OF_RESULT = "predictions.jsonl", "metrics.json"
 SEARCHED = "searched.jsonl"  # a line for each batch of an unfinished search
@@ -63,7 +63,7 @@ class EvaluationRun(Run):
         folder = Path(options.out or folder_for(options.dataset, self.command, key)).expanduser()
         self.record = self.open(folder) or self.new_record()
         if self.record["format_version"] < RUN_FORMAT:
-            from rteafor.extras.old_formats import todays_evaluation
+            from ..extras.old_formats import todays_evaluation
 
             self.record = todays_evaluation(self.record, self)
         before = self.record["fingerprints"]
@@ -195,17 +195,19 @@ class Result:
         if isinstance(run, TrainingRun):
             run.record_code()
         if trial == run.folder:
-            note(f"{run.folder} is finished. These are its results.")
+            print_status(f"{run.folder} is finished. These are its results.")
             return
         completes = is_whole_test(run.settings) and not is_whole_test(run.record["settings"])
         if has_result(run.folder) and not completes:
-            note(f"This is a trial. {run.folder} keeps its own result, of {in_words(run.record)}.")
+            print_status(
+                f"This is a trial. {run.folder} keeps its own result, of {in_words(run.record)}."
+            )
             return
         with run.locked():
             if has_result(run.folder):
                 earlier = run.folder / "trials" / run.record.get("result", "first")
                 write_files(earlier, {"run.json": as_json(run.record), **files_of(run.folder)})
-                note(f"This replaces the run's partial result, which is now in {earlier}.")
+                print_status(f"This replaces the run's partial result, which is now in {earlier}.")
             if isinstance(run, TrainingRun):  # its model is to search as its result was searched
                 search = as_json(self.summarizer.search_json())
                 write_files(run.model_folder, {"search.json": search})
@@ -226,7 +228,7 @@ class Result:
             if options.is_papers_recipe:
                 table |= published_scores(options.dataset, options.model, options.method_name)
             if options.dataset in ("demo", "headlines"):
-                from rteafor.extras.small_runs import baselines
+                from ..extras.small_runs import baselines
 
                 table |= baselines(options.dataset, self.scored)
             print(score_table(table))
@@ -238,7 +240,7 @@ class Result:
 
 
 def has_result(folder: Path) -> bool:
-    return contents(folder).issuperset(FILES_OF_RESULT)
+    return recover_and_list(folder).issuperset(FILES_OF_RESULT)
 
 
 def files_of(result_folder: Path) -> dict[str, bytes]:

@@ -30,24 +30,24 @@ from typing import cast
 import torch
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from rteafor.beam import Search
-from rteafor.convert_weights import load
-from rteafor.data import SPLITS, Row, Splits
-from rteafor.model import Config
-from rteafor.support.devices import Machine, from_rank_0
-from rteafor.support.files import (
+from ..beam import Search
+from ..convert_weights import load
+from ..data import SPLITS, Row, Splits
+from ..model import Config
+from .devices import Machine, from_rank_0
+from .files import (
     PARTIAL,
     Json,
     Unfinished,
     as_json,
-    contents,
     digest,
     read_versioned,
+    recover_and_list,
     write_files,
     writing,
 )
-from rteafor.support.flags import MACHINE_FLAGS, OPTION_FLAGS, Options, Variant, announce
-from rteafor.support.leakage import (
+from .flags import MACHINE_FLAGS, OPTION_FLAGS, Options, Variant, announce
+from .leakage import (
     HAS_OLD_HASHES,
     Stories,
     TrainingData,
@@ -58,11 +58,11 @@ from rteafor.support.leakage import (
     scored_rows,
     unpacked,
 )
-from rteafor.support.messages import UserError, flag, note, notice, reading, suppress_notices
-from rteafor.support.settings import AnyRecipe, omit, pick
-from rteafor.support.sizing import check_cpu_time, check_disk, check_gpu_memory, describe
-from rteafor.support.summarizer import SEARCH, Summarizer
-from rteafor.support.text_checks import with_both_sides
+from .messages import UserError, flag, notice, print_status, reading, suppress_notices
+from .settings import AnyRecipe, omit, pick
+from .sizing import check_cpu_time, check_disk, check_gpu_memory, describe
+from .summarizer import SEARCH, Summarizer
+from .text_checks import with_both_sides
 
 RUN_FORMAT = 4  # the version of run.json and checkpoint.pt
 LOCK, SOFT_LOCK, HOLDER = ".lock", ".soft-lock", ".holder"
@@ -201,7 +201,7 @@ class TrainingRun(Run):
         if not stored and not options.out and self.open(self.default_folder(options.code)):
             raise self.other_code()  # this code began it, and other code went on with it
         if self.record["format_version"] < RUN_FORMAT:
-            from rteafor.extras.old_formats import migrate
+            from ..extras.old_formats import migrate
 
             migrate(self)
 
@@ -250,7 +250,7 @@ class TrainingRun(Run):
         summarizer = load(self.model_folder)
         summarizer.search = replace(summarizer.search, **pick(SEARCH, vars(self.search)))
         summarizer.learned |= self.hashes
-        note(f"Using the weights of update {self.record['best']['step']}.")
+        print_status(f"Using the weights of update {self.record['best']['step']}.")
         used = self.record["trained_with"][-1]["precision"]
         if used != self.machine.precision:
             remedy = "To train them again with today's flags, name a new folder with --out."
@@ -341,7 +341,7 @@ class TrainingRun(Run):
     def in_todays_terms(self, record: Json) -> Json:
         if record["format_version"] == RUN_FORMAT:
             return record
-        from rteafor.extras.old_formats import todays_record
+        from ..extras.old_formats import todays_record
 
         return todays_record(record, self)
 
@@ -405,19 +405,19 @@ def has_begun(folder: Path, record: Json) -> bool:
 
 def rows_of_record(record: Json, splits: Splits) -> Splits:
     if "unquoted" in record:
-        from rteafor.extras.old_formats import with_unquoted
+        from ..extras.old_formats import with_unquoted
 
         splits = with_unquoted(record["unquoted"], splits)
     return recorded_rows(splits, record["rows"])
 
 
 def record_bytes(folder: Path) -> bytes:
-    return (folder / "run.json").read_bytes() if "run.json" in contents(folder) else b""
+    return (folder / "run.json").read_bytes() if "run.json" in recover_and_list(folder) else b""
 
 
 def read_record(folder: Path) -> Json | None:
     """What its run.json says. None if the folder is new or empty."""
-    names = contents(folder) - {LOCK, SOFT_LOCK, HOLDER}
+    names = recover_and_list(folder) - {LOCK, SOFT_LOCK, HOLDER}
     if not names:
         return None
     if "run.json" not in names:

@@ -9,8 +9,8 @@ from statistics import fmean, median
 
 import numpy as np
 
-from rteafor.support.messages import UserError, aligned, notice, progress_bar
-from rteafor.support.text_checks import WORD, as_list, as_summaries
+from .messages import UserError, aligned, notice, progress_bar
+from .text_checks import WORD, as_list, as_summaries
 
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 MAX_WORDS = 3000  # of a summary. ROUGE-L is quadratic, and takes seconds a row at this length

@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from rteafor.model import Transformer
-from rteafor.support import cpu
-from rteafor.support.devices import DTYPES, Machine
-from rteafor.support.weights import loose_tensors
+from ..model import Transformer
+from . import cpu
+from .devices import DTYPES, Machine
+from .weights import loose_tensors
 
 
 class SearchWeights(NamedTuple):

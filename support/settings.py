@@ -1,14 +1,14 @@
 """How a setting is declared, chosen and checked, whether it comes from a keyword or a flag."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, field, fields, replace
 from difflib import get_close_matches
 from math import inf
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
-from rteafor.model import Config
-from rteafor.support.messages import UserError, named, notice
+from ..model import Config
+from .messages import UserError, named, notice
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -46,20 +46,32 @@ def setting(default: Any, about: str, low: float | None = None, high: float = in
     return field(default=default, metadata={"about": about, "low": low, "high": high})
 
 
-@dataclass(frozen=True, match_args=False)
 class AnyRecipe(Protocol):
     """What the files of support/ read of the Recipe in rteafor.py."""
 
-    steps: int
-    hours: float
-    batch_size: int
-    dropout: float
-    seed: int
-    max_source_len: int
-    max_target_len: int
-    save_every: int
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    @property
+    def steps(self) -> int: ...
+    @property
+    def hours(self) -> float: ...
+    @property
+    def batch_size(self) -> int: ...
+    @property
+    def dropout(self) -> float: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def max_source_len(self) -> int: ...
+    @property
+    def max_target_len(self) -> int: ...
+    @property
+    def save_every(self) -> int: ...
 
     def for_rows(self, rows: int) -> Self: ...
+
+    @classmethod
+    def method_settings(cls) -> list[str]: ...
 
 
 def names(group: "type[DataclassInstance] | DataclassInstance") -> list[str]:

@@ -19,12 +19,12 @@ from statistics import fmean
 
 import torch
 
-from rteafor.beam import Search
-from rteafor.data import Pair, cost
-from rteafor.model import Config
-from rteafor.support.devices import DTYPES, Machine, autocast
-from rteafor.support.messages import IN_COMMAND, UserError, cause, named, notice
-from rteafor.support.settings import AnyRecipe, Settings, choose, one_of
+from ..beam import Search
+from ..data import Pair, cost
+from ..model import Config
+from .devices import DTYPES, Machine, autocast
+from .messages import IN_COMMAND, UserError, cause, named, notice
+from .settings import AnyRecipe, Settings, choose, one_of
 
 CPU_SEARCH_BYTES = 8e9  # what a search may take of a CPU's memory
 

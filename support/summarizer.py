@@ -10,21 +10,21 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
-from rteafor.beam import Hypothesis, Search, beam_search
-from rteafor.data import Batcher, encode_all, pad, spell
-from rteafor.model import Config, Transformer, sinusoids
-from rteafor.support import text_checks
-from rteafor.support.devices import KERNELS, Machine, release_memory
-from rteafor.support.files import Json, as_json, contents, staged
-from rteafor.support.journal import Pools, append_batch, read_batches
-from rteafor.support.leakage import TRAINED_ON
-from rteafor.support.messages import UserError, named, notice, progress_bar
-from rteafor.support.search_copy import for_search
-from rteafor.support.settings import AnyRecipe, Settings, check_keywords, choose, names, omit, pick
-from rteafor.support.sizing import choose_machine
-from rteafor.support.text_checks import as_texts
-from rteafor.support.tokenizer import FILES, Tokenizer
-from rteafor.support.weights import is_finite, untied
+from ..beam import Hypothesis, Search, beam_search
+from ..data import Batcher, encode_all, pad, spell
+from ..model import Config, Transformer, sinusoids
+from . import text_checks
+from .devices import KERNELS, Machine, release_memory
+from .files import Json, as_json, recover_and_list, staged
+from .journal import Pools, append_batch, read_batches
+from .leakage import TRAINED_ON
+from .messages import UserError, named, notice, progress_bar
+from .search_copy import for_search
+from .settings import AnyRecipe, Settings, check_keywords, choose, names, omit, pick
+from .sizing import choose_machine
+from .text_checks import as_texts
+from .tokenizer import FILES, Tokenizer
+from .weights import is_finite, untied
 
 MODEL_FORMAT = 3  # the version of a saved model's folder
 SEARCH = [field.name for field in fields(Search) if field.metadata]  # those that have flags
@@ -231,7 +231,7 @@ class Summarizer:
         Each of `more` becomes a JSON file beside the model.
         """
         folder = Path(folder).expanduser().resolve()
-        if contents(folder) and not is_earlier_save(folder):
+        if recover_and_list(folder) and not is_earlier_save(folder):
             raise UserError(f"{folder} holds other files. Name a new folder.")
         config = {"format_version": MODEL_FORMAT, **asdict(self.model.config)}
         json_files = {"config": config, "search": self.search_json(), **more}
@@ -274,7 +274,7 @@ def remedy_for_nan(model: Transformer, machine: Machine) -> str:
 
 
 def is_earlier_save(folder: Path) -> bool:
-    if not {"search.json", "config.json"} <= contents(folder):
+    if not {"search.json", "config.json"} <= recover_and_list(folder):
         return False
     config = (folder / "config.json").read_bytes()
     return b"format_version" in config and b"ff_width" in config

@@ -11,11 +11,11 @@ import numpy as np
 import regex
 from torch import Tensor
 
-from rteafor.beam import Hypothesis
-from rteafor.data import Pair, Row, encode_all, spell
-from rteafor.support.messages import UserError, named, notice, one_line
-from rteafor.support.settings import AnyRecipe
-from rteafor.support.tokenizer import MOST_READ, Tokenizer
+from ..beam import Hypothesis
+from ..data import Pair, Row, encode_all, spell
+from .messages import UserError, named, notice, one_line
+from .settings import AnyRecipe
+from .tokenizer import MOST_READ, Tokenizer
 
 # A word is letters and digits with their accents and vowel signs. Where a script puts no spaces
 # between words, each character counts as one.
@@ -85,7 +85,7 @@ def as_rows(table: Iterable[object], name: str = "pairs") -> list[Row]:
             case {"document": document, "summary": summary} | [document, summary]:
                 pass
             case Mapping() as cells:
-                from rteafor.extras.tables.columns import pair_in
+                from ..extras.tables.columns import pair_in
 
                 document, summary = pair_in(cells, name)
             case _:

@@ -9,8 +9,8 @@ import tokenizers
 from sentencepiece import SentencePieceProcessor
 from tokenizers.pre_tokenizers import ByteLevel, Metaspace
 
-from rteafor.support.files import read_json
-from rteafor.support.messages import UserError
+from .files import read_json
+from .messages import UserError
 
 CONTROL = re.compile(r"<(/?s|pad|unk(_\d+)?|mask(_[12])?)>")
 FILES = "tokenizer.json", "vocab.json", "merges.txt", "spiece.model"

@@ -9,16 +9,17 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from rteafor.data import Batcher, Example, Pair
-from rteafor.support.devices import Machine, autocast
-from rteafor.support.leakage import TrainingData, without_learned
-from rteafor.support.messages import UserError, named
-from rteafor.support.scores import rouge_by_row
-from rteafor.support.settings import AnyRecipe
-from rteafor.support.summarizer import Pools, Summarizer
+from ..data import Batcher, Example, Pair
+from .devices import Machine, autocast
+from .leakage import TrainingData, without_learned
+from .messages import UserError, named
+from .scores import rouge_by_row
+from .settings import AnyRecipe
+from .summarizer import Pools, Summarizer
 
 MOST_ROWS = 2000
 FEWEST_WRITTEN = 32
+BEST = "step", "validation_loss", "validation_rouge1"  # what is recorded of the best weights
 
 
 def usual_interval(recipe: AnyRecipe, rows: int) -> int:

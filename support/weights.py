@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from rteafor.support.messages import UserError
+from .messages import UserError
 
 
 def is_finite(weights: dict[str, Tensor]) -> bool:

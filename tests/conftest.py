@@ -1,3 +1,4 @@
+import ast
 import contextlib
 import gc
 import os
@@ -5,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,8 +52,16 @@ def pytest_runtest_protocol(item):
 
 @pytest.fixture(scope="session")
 def real_data():
+    """The folder that RTEAFOR_DATA names. It holds:
+
+    xsum/{train,validation,test}.jsonl   Narayan et al., 2018, with id, document and summary
+    cnndm/test.jsonl                     Hermann et al., 2015; See et al., 2017, likewise
+    reuters/reuters21578.tar.gz          the archive of the headlines
+    pegasus-xsum/                        the spiece.model and JSON files of google/pegasus-xsum
+    scored/xsum.topic-convs2s.txt and scored/xsum.references.txt, as XSum's authors released them
+    """
     if not (folder := os.environ.get("RTEAFOR_DATA")):
-        pytest.skip("RTEAFOR_DATA does not name a folder of real articles (see docs/testing.md)")
+        pytest.skip("RTEAFOR_DATA does not name a folder of real articles (see tests/conftest.py)")
     return Path(folder)
 
 
@@ -143,10 +153,14 @@ def checkout(script, tmp_path):
     for name in "support", "extras", "experiments":
         shutil.copytree(tiny.ROOT / name, tmp_path / name)
 
-    def edit(name, old, new):
+    def add(name, code, to_class=None):
+        """At the end of that class, or else after the file's last function or class."""
         source = (tmp_path / name).read_text(encoding="utf-8")
-        assert source.count(old) == 1
-        (tmp_path / name).write_text(source.replace(old, new), encoding="utf-8")
+        definitions = [x for x in ast.parse(source).body if hasattr(x, "name")]
+        end = [x for x in definitions if to_class in (None, x.name)][-1].end_lineno
+        lines = source.splitlines()
+        lines.insert(end, textwrap.indent(code, "    " if to_class else ""))
+        (tmp_path / name).write_text("\n".join(lines), encoding="utf-8")
 
     def run(*words, fails=False):
         process = script(*words, PYTHONPATH="", PYTHONDONTWRITEBYTECODE="1")
@@ -154,7 +168,7 @@ def checkout(script, tmp_path):
         assert bool(process.returncode) == fails and "Traceback" not in err, err
         return SimpleNamespace(out=out, err=err)
 
-    return SimpleNamespace(folder=tmp_path, edit=edit, run=run)
+    return SimpleNamespace(folder=tmp_path, add=add, run=run)
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import regex
 
-from rteafor.beam import beam_search
-from rteafor.data import pad
-from rteafor.extras.explain.contents import Choice, Line, Outcome, Word
-from rteafor.extras.explain.reader import Reader
-from rteafor.extras.explain.views import TwoViews
-from rteafor.support import text_checks
-from rteafor.support.messages import UserError
+from ...beam import beam_search
+from ...data import pad
+from ...support import text_checks
+from ...support.messages import UserError
+from .contents import Choice, Line, Outcome, Word
+from .reader import Reader
+from .views import TwoViews
 
 MOST_WORDS = 16  # that can be changed, since each costs five searches
 MOST_WRITTEN = 24  # tokens after a changed word
@@ -82,18 +82,18 @@ def outcomes(
     reader: Reader, summary: str, words: list[Word], count_done: Callable[[int], object]
 ) -> list[list[Outcome]]:
     """For each word and each choice, the model's text with that choice and with the true word."""
-    prefixes = []
+    openings = []
     for word in words:
         before = summary[: word["start"]]
         for choice in word["choices"]:
             if choice["kind"] == "mask":
-                prefixes.append([*reader.ids(before), reader.summarizer.mask_id])
+                openings.append([*reader.ids(before), reader.summarizer.mask_id])
             else:
-                prefixes.append(reader.ids(before + choice["text"]))
+                openings.append(reader.ids(before + choice["text"]))
 
     texts = []
-    for start in range(0, len(prefixes), BATCH_SIZE):
-        batch = prefixes[start : start + BATCH_SIZE]
+    for start in range(0, len(openings), BATCH_SIZE):
+        batch = openings[start : start + BATCH_SIZE]
         texts += go_on(reader, batch)
         count_done(len(batch))
 
@@ -107,22 +107,22 @@ def outcomes(
     return found
 
 
-def go_on(reader: Reader, prefixes: list[list[int]]) -> list[str]:
+def go_on(reader: Reader, openings: list[list[int]]) -> list[str]:
     """What a greedy search writes after each, up to MOST_WRITTEN tokens."""
     model, tokenizer = reader.model, reader.tokenizer
-    max_len = min(1 + max(map(len, prefixes)) + MOST_WRITTEN, model.config.max_positions)
+    max_len = min(1 + max(map(len, openings)) + MOST_WRITTEN, model.config.max_positions)
     greedy = replace(reader.search, beam_size=1, min_len=0, max_len=max_len, forced_eos=None)
-    source = reader.source.expand(len(prefixes), -1)
+    source = reader.source.expand(len(openings), -1)
     source_mask = reader.source_mask.expand_as(source)
-    opening = pad(prefixes, -1).to(source.device)
-    pools = beam_search(model, source, source_mask, greedy, opening)
+    padded = pad(openings, -1).to(source.device)
+    pools = beam_search(model, source, source_mask, greedy, padded)
 
     texts = []
-    for prefix, [best] in zip(prefixes, pools, strict=True):
-        ids = best.ids[: len(prefix) + MOST_WRITTEN]
-        # A text's first space is dropped in decoding, and the prefix may be only a mask.
+    for opening, [best] in zip(openings, pools, strict=True):
+        ids = best.ids[: len(opening) + MOST_WRITTEN]
+        # A text's first space is dropped in decoding, and the opening may be only a mask.
         anchor = tokenizer.encode("a")
-        text = tokenizer.decode(anchor + ids)[len(tokenizer.decode(anchor + prefix)) :]
+        text = tokenizer.decode(anchor + ids)[len(tokenizer.decode(anchor + opening)) :]
         texts.append(text if ids[-1] == tokenizer.eos_id else stopped(text))
     return texts
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from rteafor.extras.explain import changes
-from rteafor.extras.explain.contents import ModelFigures
-from rteafor.extras.explain.page import View
-from rteafor.extras.explain.reader import Reader
-from rteafor.extras.explain.steps import RecordedSearch
-from rteafor.extras.explain.views import Equations, TwoViews
-from rteafor.support.devices import own_random_numbers
-from rteafor.support.messages import UserError, named, progress_bar
-from rteafor.support.settings import Settings, check_keywords
-from rteafor.support.summarizer import SEARCH, Summarizer
-from rteafor.support.text_checks import as_text
+from ...support.devices import own_random_numbers
+from ...support.messages import UserError, named, progress_bar
+from ...support.settings import Settings, check_keywords
+from ...support.summarizer import SEARCH, Summarizer
+from ...support.text_checks import as_text
+from . import changes
+from .contents import ModelFigures
+from .page import View
+from .reader import Reader
+from .steps import RecordedSearch
+from .views import Equations, TwoViews
 
 MOST_SHOWN = 20_000  # characters of the document
 OTHER_KEYWORDS = ["about", "mistakes", "device", "progress", "plain_search"]

@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rteafor.extras.explain.contents import ModelFigures, Token, Word
-from rteafor.support.files import write_files
-from rteafor.support.messages import UserError, aligned, one_line
+from ...support.files import write_files
+from ...support.messages import UserError, aligned, one_line
+from .contents import ModelFigures, Token, Word
 
 OURS = b'<meta name="generator" content="rteafor explain">'
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rteafor.data import encode
-from rteafor.model import KeysValues, Transformer
-from rteafor.support import text_checks
-from rteafor.support.search_copy import for_search
-from rteafor.support.settings import Settings
-from rteafor.support.sizing import choose_machine
-from rteafor.support.summarizer import Summarizer
+from ...data import encode
+from ...model import KeysValues, Transformer
+from ...support import text_checks
+from ...support.search_copy import for_search
+from ...support.settings import Settings
+from ...support.sizing import choose_machine
+from ...support.summarizer import Summarizer
 
 MOST_TOKENS = 256  # of a summary
 

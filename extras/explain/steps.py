@@ -4,10 +4,10 @@ from math import inf
 
 import torch
 
-from rteafor.beam import Step, beam_search, block_repeats
-from rteafor.extras.explain.contents import Candidate, SearchStep
-from rteafor.extras.explain.reader import Reader
-from rteafor.support.messages import UserError
+from ...beam import Step, beam_search, block_repeats
+from ...support.messages import UserError
+from .contents import Candidate, SearchStep
+from .reader import Reader
 
 
 class RecordedSearch:

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from rteafor import Loss
-from rteafor.data import Batcher
-from rteafor.extras.explain.contents import Bar, Token
-from rteafor.extras.explain.reader import MOST_TOKENS, Reader
-from rteafor.support.messages import UserError
+
+from ...data import Batcher
+from ...support.messages import UserError
+from .contents import Bar, Token
+from .reader import MOST_TOKENS, Reader
 
 
 class Equations(NamedTuple):

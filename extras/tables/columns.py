@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from rteafor.support.flags import Reading
-from rteafor.support.messages import UserError, one_line
+from ...support.flags import Reading
+from ...support.messages import UserError, one_line
 
 SOURCES = {"document", "article", "text", "dialogue", "source", "src", "input", "body", "content"}
 TARGETS = {"summary", "highlights", "target", "tgt", "output", "abstract", "tldr", "reference"}

@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rteafor.data import Row
-from rteafor.extras.tables import readers, text
-from rteafor.extras.tables.columns import Columns, column_named
-from rteafor.extras.tables.rows import LINE_PAIRS, Record, as_text, check_are_summaries, to_rows
-from rteafor.support.files import Json
-from rteafor.support.leakage import document_hash
-from rteafor.support.messages import UserError, notice, one_line, reading
-from rteafor.support.scores import check_lengths, check_references
-from rteafor.support.text_checks import check_is_text
+from ...data import Row
+from ...support.files import Json
+from ...support.leakage import document_hash
+from ...support.messages import UserError, notice, one_line, reading
+from ...support.scores import check_lengths, check_references
+from ...support.text_checks import check_is_text
+from . import readers, text
+from .columns import Columns, column_named
+from .rows import LINE_PAIRS, Record, as_text, check_are_summaries, to_rows
 
 LEARNED = "learned_by_model"  # the column in which `summarize` marks such rows
 LINE_KEYS = {"id", "prediction", "reference", "references", "same_document_as", "learned"}

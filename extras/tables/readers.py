@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rteafor.data import Row
-from rteafor.extras.tables import tables_in, text
-from rteafor.extras.tables.columns import Columns, plain
-from rteafor.extras.tables.rows import LINE_PAIRS, Number, Record, to_rows
-from rteafor.support.files import check_fetched
-from rteafor.support.messages import UserError, reading
+from ...data import Row
+from ...support.files import check_fetched
+from ...support.messages import UserError, reading
+from . import tables_in, text
+from .columns import Columns, plain
+from .rows import LINE_PAIRS, Number, Record, to_rows
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -10,11 +10,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from rteafor.data import Row
-from rteafor.extras.tables import text
-from rteafor.extras.tables.columns import Columns, Layout, listed, plain
-from rteafor.support.messages import UserError, notice, one_line
-from rteafor.support.text_checks import SURROGATE, WORD, check_is_text
+from ...data import Row
+from ...support.messages import UserError, notice, one_line
+from ...support.text_checks import SURROGATE, WORD, check_is_text
+from . import text
+from .columns import Columns, Layout, listed, plain
 
 # Files with a text a line: the suffix of the documents, and that of their summaries.
 LINE_PAIRS = {".source": ".target", ".src": ".tgt", ".document": ".summary"}

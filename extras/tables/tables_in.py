@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
-from rteafor.extras.tables import text
-from rteafor.extras.tables.columns import Columns, plain
-from rteafor.extras.tables.rows import Record
-from rteafor.support.messages import UserError, reading
+from ...support.messages import UserError, reading
+from . import text
+from .columns import Columns, plain
+from .rows import Record
 
 # A text that a spreadsheet would take for a formula, and that is no number. It may follow
 # apostrophes, so that one can always be put before it and later be taken away.

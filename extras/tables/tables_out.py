@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from tempfile import gettempdir
 
-from rteafor.extras.tables import readers, text
-from rteafor.extras.tables.columns import Columns, column_named
-from rteafor.extras.tables.rows import dumped, to_rows
-from rteafor.extras.tables.tables_in import FORMULA
-from rteafor.support.files import staged, write_files, writing
-from rteafor.support.messages import UserError, notice
+from ...support.files import staged, write_files, writing
+from ...support.messages import UserError, notice
+from . import readers, text
+from .columns import Columns, column_named
+from .rows import dumped, to_rows
+from .tables_in import FORMULA
 
 Cells = dict[str, object]  # a row, by column
 CELL_LIMIT = 32_767  # characters, in Excel

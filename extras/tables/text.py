@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from rteafor.support.messages import UserError, cause
+from ...support.messages import UserError, cause
 
 MAX_CHARACTERS = 20_000_000  # in a document, or in a line of a file. War and Peace has 3 million
 # How files begin that hold no plain text. In some encodings they would pass for text.

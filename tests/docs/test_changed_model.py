@@ -1,5 +1,6 @@
 """A learner adds a weight to model.py, as docs/change-the-method.md shows."""
 
+import inspect
 import re
 import shutil
 import subprocess
@@ -46,14 +47,17 @@ def test_the_page_from_a_repository_of_ones_own(script, tmp_path, hf_folders):
     mine = tmp_path / "mine"
     subprocess.run(["sh", "-ec", COPY.replace("../mine", str(mine))], cwd=tiny.ROOT, check=True)
     source = (mine / "model.py").read_text(encoding="utf-8")
-    end = "\n    def embed("
-    (mine / "model.py").write_text(source.replace(end, f"        {LINE}{end}"), encoding="utf-8")
+    end = inspect.getsource(Transformer.__init__)
+    (mine / "model.py").write_text(source.replace(end, f"{end}        {LINE}"), encoding="utf-8")
     (tmp_path / "length.py").write_text(METHOD, encoding="utf-8")
     words = TRAIN.replace("facebook/bart-base", str(hf_folders["bart"])).split()[2:]
     out, err = script(mine / "rteafor.py", *words, "--lr=0.01", PYTHONPATH="").communicate()
     assert "(8 rows)" in out and err.count("length_head.weight") == 1, err
     [log] = map(tiny.read_jsonl, tmp_path.glob("runs/*/log.jsonl"))
     assert log[-1]["length"] < log[0]["length"] / 2
+    words = "-m", "experiments", "compare", "--demo", "--list"
+    out, err = script(*words, PYTHONPATH=str(mine)).communicate()
+    assert "teacher-forcing" in out, err
 
 
 def test_it_starts_from_the_runs_seed_and_resumes_exactly(command, stopped, flags, edit):

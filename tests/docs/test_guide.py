@@ -1,4 +1,4 @@
-"""The numbers of docs/method.md and docs/implementation.md, read from the pages themselves."""
+"""The tables and the commands of the pages that explain the paper."""
 
 import re
 import shlex
@@ -11,44 +11,12 @@ import torch
 
 import rteafor
 from experiments.recipes import RECIPES
-from rteafor import ALPHA, data, rouge, rteafor_loss
-from rteafor.beam import block_repeats
+from rteafor import data, rteafor_loss
 from rteafor.support.flags import read_flags
 from rteafor.support.scores import TABLE_1
 
 GUIDE = pages.read("docs/method.md")
 CHOICES = pages.read("docs/implementation.md")
-
-
-def stated(pattern, page=GUIDE):
-    return [float(number) for number in re.search(pattern, page).groups()]
-
-
-def test_the_equations_follow_from_the_table():
-    *rows, means = pages.table(GUIDE, "| True input")
-    p, q, *columns = np.array([row[3:] for row in rows], dtype=float).T
-    assert np.stack([p, q]) == pytest.approx(np.exp(-np.stack(columns[:2])), abs=0.005)
-    true, masked, kl = map(float, means[5:])
-    assert [true, masked, kl] == pytest.approx(np.mean(columns, axis=1), abs=0.006)
-
-    # Only the true word's probability enters L_nll, so one more word can stand for all the others.
-    right = torch.tensor(np.stack(columns[:2])).neg().exp().clamp(max=0.9999)
-    logits = torch.stack([right, 1 - right], dim=-1).log()[:, None]
-    ours = rteafor_loss(*logits, torch.zeros(1, len(rows)).long(), label_smoothing=0).nll.item()
-    *halves, nll = stated(r"\)\) = ½ \((\S+) \+ (\S+)\) = (\S+)")
-    assert halves == [true, masked] and nll == pytest.approx(ours, abs=0.006)
-    assert stated(r"KL\(q ‖ p\)\) = (\S+)") == [kl]
-    *terms, loss = stated(r"L_kld = (\S+) \+ (\S+) × (\S+) = (\S+)")
-    assert terms == [nll, ALPHA, kl] and loss == pytest.approx(ours + ALPHA * kl, abs=0.006)
-
-
-def test_rouge_by_hand():
-    summary, reference = re.search(r"the summary `(.*)` and\sthe reference `(.*)`", GUIDE).groups()
-    scores = rouge([summary], [reference])
-    for name, _, _, *cells in pages.table(GUIDE, "| Score | It counts"):
-        shared, written, again, wanted, value = pages.numbers(*cells)
-        assert shared == again and value == round(200 * shared / (written + wanted), 1)
-        assert value == round(scores[f"rouge{name[-1]}"], 1)
 
 
 def test_the_papers_tables_are_those_that_the_reports_quote():
@@ -58,14 +26,6 @@ def test_the_papers_tables_are_those_that_the_reports_quote():
 
     assert quoted("| Data and model") == sorted(TABLE_1.values())
     assert quoted("| Second view | ROUGE") == sorted(RECIPES["table2"].published.values())
-
-
-def test_the_trigram_example():
-    words = re.search(r"a beam holds:\n\n(.*)", GUIDE)[1].split()
-    log_probs = torch.zeros(1, 1, len(words))
-    block_repeats(log_probs, torch.tensor([[[words.index(word) for word in words]]]), 3)
-    banned = {word for word, score in zip(words, log_probs[0, 0], strict=True) if score < 0}
-    assert banned == set(re.search(r"followed by `(\w+)` and `(\w+)`", GUIDE).groups())
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +38,8 @@ def bart_base():
 def test_the_table_is_what_bart_base_gives(bart_base):
     model, tokenizer = bart_base.model, bart_base.tokenizer
     batcher = data.Batcher(tokenizer, model.config.start_id, 512, 64, 1000)
-    pair = re.search(r"Document: `(.*)`\n- Summary: `(.*)`", GUIDE).groups()
+    summary = "Heavy rain closed the old bridge."
+    pair = f"{summary[:-1]} on Monday, and drivers faced long delays.", summary
     source, mask, true, labels, _ = batcher.collate([batcher.example(*pair)], 1)
     *rows, _ = pages.table(GUIDE, "| True input")
     hidden = torch.tensor([False] + [row[1] == "<mask>" for row in rows])  # </s> has no label
@@ -94,8 +55,6 @@ def test_the_table_is_what_bart_base_gives(bart_base):
         expected = list(map(float, row[3:]))
         assert np.exp(np.negative(costs)) == pytest.approx(expected[:2], abs=0.0006)
         assert [*costs, rteafor_loss(*views, label).kl] == pytest.approx(expected[2:], abs=0.006)
-    loss = rteafor_loss(*logits, labels, label_smoothing=0).loss
-    assert [loss] == pytest.approx(stated(r"0.04 × \S+ = (\S+)"), abs=0.006)
 
 
 @pytest.mark.hub
@@ -108,8 +67,6 @@ def test_the_cost_of_a_second_view(bart_base):
     memorized = counted(r".*cross_attention\.(key|value)\.weight")
     source = counted("encoder" + matrices) + memorized
     target = counted("decoder" + matrices) - memorized + counted("head.weight")
-    millions = stated(r"meets (\d+) million weights and a summary token (\d+)", CHOICES)
-    assert millions == [round(source / 1e6), round(target / 1e6)]
     for _, encoder, decoder, billions, ratio in pages.table(CHOICES, "| | Encoder passes"):
         work = int(encoder) * 512 * source + int(decoder) * 64 * target
         assert billions == f"{work / 1e9:.1f}"

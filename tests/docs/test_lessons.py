@@ -128,7 +128,8 @@ def test_the_notebook_uses_documented_calls_alone():
 def test_the_notebook_is_committed_with_its_outputs():
     code = [cell for cell in TOUR if cell["cell_type"] == "code"]
     assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
-    assert all(cell["outputs"] for cell in code[1:])
+    for cell in code[1:]:  # but where the student is asked to guess, the answer is not shown
+        assert bool(cell["outputs"]) != ("guess" in cell["metadata"].get("tags", []))
 
 
 def test_the_page_on_changing_the_method(command, monkeypatch):

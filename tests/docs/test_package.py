@@ -10,6 +10,7 @@ import sys
 import tomllib
 import zipfile
 from importlib import import_module
+from importlib.util import resolve_name
 from operator import attrgetter
 from pathlib import Path
 from urllib.parse import quote
@@ -25,7 +26,7 @@ import glob, rteafor, sys
 from importlib.metadata import distribution
 from rteafor import mask_tokens, rteafor_loss
 assert not {"datasets", "rouge_score", "transformers"} & sys.modules.keys()
-assert {"load", "finetune", "rouge", "export", "untrained"} <= set(dir(rteafor))
+assert {"load", "finetune", "rouge", "export"} <= set(dir(rteafor)) and rteafor.untrained
 assert "site" in sys.modules["rteafor"].__file__
 commands = {entry.name: entry.load() for entry in distribution("rteafor").entry_points}
 def run(*words):
@@ -69,19 +70,21 @@ def test_the_wheel_runs_beside_a_users_own_model_and_data(
     assert process.returncode == 0 and "ROUGE-1" in out and out.endswith("curves.png\n"), err
 
 
-def imports(nodes):
+def imports(nodes, file):
     """The names, below `rteafor`, that these statements import. "" is rteafor.py itself."""
+    package = ".".join(["rteafor", *file.relative_to(tiny.ROOT).parent.parts])
     for node in nodes:
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         for name in names:
-            package, *parts = name.split(".")
-            if package == "rteafor":
+            first, *parts = name.split(".")
+            if first == "rteafor":
                 while parts and not is_module(parts):
                     parts.pop()
+                assert getattr(node, "level", 0) or not parts, "editors follow only relative ones"
                 yield "/".join(parts)
 
 
@@ -97,13 +100,15 @@ def test_imports_run_one_way():
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
         functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
         within = {inner for function in functions for inner in ast.walk(function)}
-        assert not [x for x in imports(set(nodes) - within) if x.startswith("extras")], path
+        assert not [x for x in imports(set(nodes) - within, path) if x.startswith("extras")], path
         name = path.relative_to(tiny.ROOT).with_suffix("").as_posix()
-        graph[name] = {x for x in imports(nodes) if not x.startswith("extras")}
+        graph[name] = {x for x in imports(nodes, path) if not x.startswith("extras")}
         assert "" not in graph[name], path
     assert graph["model"] == set() and "support/run" in graph["rteafor"]
     graphlib.TopologicalSorter(graph).prepare()  # it raises an error at a cycle
     assert not list(tiny.ROOT.glob("support/*/*.py"))
+    for path in tiny.ROOT.glob("extras/**/*.py"):
+        list(imports(ast.walk(ast.parse(path.read_bytes())), path))  # these are relative too
 
 
 def test_the_map_of_a_run_names_what_is_there():

@@ -78,11 +78,7 @@ def test_table_1_lists_the_papers_own_settings(experiment):
 
 def test_finished_work_is_shared_and_never_done_again(experiment, command, monkeypatch):
     first = experiment("compare", "--demo", *BRIEF, "--seeds", 1).out
-    assert (
-        first.index("ROUGE-1")
-        < first.index("no verdict on this run of R-TeaFor")
-        < first.index("% right")
-    )
+    assert first.index("ROUGE-1") < first.index("% right") < first.index("no verdict on this run")
     for work in (
         "rteafor.Trainer.fit",
         "rteafor.Summarizer.search_batches",
@@ -342,6 +338,12 @@ def test_the_forced_end_of_a_cut_summary_is_no_step(hf_folder):
 def test_the_docs_list_every_table_and_figure():
     listed = {row[0] for row in pages.table(pages.read("docs/experiments.md"), "| Recipe |")}
     assert listed == {name for name in RECIPES if re.fullmatch(r"(table|figure)\d", name)}
+
+
+def test_figure_6_has_the_papers_score_for_each_cell():
+    recipe = RECIPES["figure6"]
+    assert recipe.published.keys() == recipe.rows.keys()
+    assert max(recipe.published, key=recipe.published.get) == "0.0, 0.4"
 
 
 def test_a_part_of_table_1(experiment):

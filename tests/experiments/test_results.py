@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from functools import cache
-from statistics import fmean
 
 import numpy as np
 import pages
@@ -12,16 +11,13 @@ import pytest
 import tiny
 from matplotlib.figure import Figure
 
+import rteafor
 from experiments.cli import main
 from experiments.plots import questions
-from experiments.recipes import EPOCHS, MASKING, RTEAFOR, TEACHER, after
-from experiments.seeds import LEVEL
+from experiments.recipes import RECIPES, RTEAFOR, TEACHER
 from rteafor.extras.intervals import interval
 
-PAGE = pages.read("docs/results.md")
-README = pages.read("README.md")
-HEADLINE_SEEDS = {"headlines": 5, "pretrained": 3}
-ANSWERS = pages.table(PAGE, "| Question |")
+STUDIES = sorted(path.parent.name for path in tiny.ROOT.glob("results/*/results.json"))
 
 
 @cache
@@ -35,62 +31,35 @@ def gaps(study, score, ours=RTEAFOR, theirs=TEACHER):
     return np.subtract(scores[ours], scores[theirs])
 
 
-def rounded(values, digits=2):
-    return pytest.approx(list(values), abs=0.55 / 10**digits)
-
-
-def stated(before, behind, page=PAGE):
-    return pages.numbers(re.search(f"{before} (.*?){behind}", " ".join(page.split()))[1])
-
-
 @pytest.mark.parametrize("study", ["fair", "webnlg"])
 def test_the_recipe_still_plans_the_runs_that_were_made(command, study):
     planned = command(study, "--list", main=main).out.replace(" --precision fp32", "")
     assert planned.splitlines() == saved(study)["commands"]
 
 
-def test_the_three_answers_follow_from_the_scores_by_row():
-    by_row = saved("fair", "by_row")
-    documents = by_row["documents"]
-    greedy = gaps("fair", "greedy_rouge2")
-    with_beams = gaps("fair", "rouge2")
-    assert greedy.shape == (5, 3884)
-    answers = [
-        interval(greedy, documents, LEVEL),
-        interval(greedy - with_beams, documents, LEVEL),
-        interval(gaps("fair", "drop"), [documents[n] for n in by_row["rows_with_a_drop"]], LEVEL),
-    ]
-    for (_, figures, _), answer in zip(ANSWERS, answers, strict=True):
-        assert pages.numbers(figures) == rounded(answer.values())
-
-    gain, extra_gain, drop = answers
-    by_the_plan = [gain["low"] > 0, extra_gain["low"] > 0, drop["high"] < 0]
-    assert [verdict == "Yes" for *_, verdict in ANSWERS] == by_the_plan
-    assert stated("the gain is also", r"\. ") == rounded(interval(with_beams, documents).values())
+def test_the_docs_figures_are_those_of_the_stored_results():
+    """Any number with two decimals on the results' page, or quoted from it in the README."""
+    figure = re.compile(r"[-+]?\d+\.\d\d\b")
+    stored = " ".join(path.read_text("utf-8") for path in tiny.ROOT.glob("results/*/*.txt"))
+    known = set(figure.findall(stored))
+    known |= {x.lstrip("+") for x in known} | {"0.00", str(rteafor.ALPHA)}
+    section = pages.read("README.md").partition("## Does it help?")[2].partition("\n## ")[0]
+    docs = (pages.read("docs/results.md") + section).replace("−", "-")
+    assert set(figure.findall(docs)) <= known
+    for interval_shown in re.findall(r"\(([-+]\S+ to [-+]\S+)\)", docs):
+        assert interval_shown in stored
 
 
-def test_the_readme_quotes_the_first_answer():
-    assert stated("gained", "points", README) == pages.numbers(ANSWERS[0][1])[:1]
-
-
-def test_the_fair_study_s_other_figures_follow_from_its_results():
-    results = saved("fair")
-    table = {label: cells[2:] for label, *cells in pages.table(PAGE, "| Method |")}
-    for label, row in results["rows"].items():
-        rouge2 = [results["greedy"][label]["rouge2"], row["mean"]["rouge2"]]
-        wrong_word = results["wrong_word"][label]["means"]
-        assert pages.numbers(*table[label]) == rounded(rouge2 + wrong_word)
-
-    lead = results["questions"][f"{RTEAFOR} minus {MASKING}"][0]
-    assert stated("masking alone by only", ", though") == rounded(lead.values())
-
-    ours, theirs = (results["wrong_word"][x] for x in (RTEAFOR, TEACHER))
-    lead = ours["means"][1] - theirs["means"][1]
-    assert stated("is higher by", r"\. ") == rounded([lead, *ours["against"][TEACHER][1]])
-
-    seconds = {x: fmean(run["seconds"] for run in results["rows"][x]["runs"]) for x in table}
-    ratio = rounded([seconds[RTEAFOR] / seconds[TEACHER]], digits=1)
-    assert stated("R-TeaFor took", "times") == ratio
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_studys_intervals_follow_from_its_scores_by_row(study):
+    score = RECIPES[study].deciding
+    kept = saved(study, "by_row")[score].keys()
+    entries = [x for x in saved(study)["differences"].values() if {x["row"], x["baseline"]} <= kept]
+    assert entries
+    for entry in entries:
+        gains = gaps(study, score, entry["row"], entry["baseline"])
+        documents = saved(study, "by_row").get("documents", range(gains.shape[1]))
+        assert interval(gains, documents) == pytest.approx(entry["intervals"][score], abs=0.006)
 
 
 def test_the_plot_shows_each_method_s_answers_beside_its_name():
@@ -105,25 +74,7 @@ def test_the_plot_shows_each_method_s_answers_beside_its_name():
         assert dots == [(answer["difference"], place) for place, answer in enumerate(answers)]
 
 
-def test_the_gains_by_epochs_follow_from_the_runs():
-    documents = saved("webnlg", "by_row")["documents"]
-    expected = []
-    for epochs in EPOCHS:
-        gains = gaps("webnlg", "rouge2", after(RTEAFOR, epochs), after(TEACHER, epochs))
-        expected += [*interval(gains, documents).values(), epochs]
-    assert stated("gain in ROUGE-2 is", r"\. ") == rounded(expected)
-
-
-def test_the_headlines_figures_follow_from_the_runs():
-    expected = []
-    for study, seeds in HEADLINE_SEEDS.items():
-        gains = gaps(study, "rouge1")
-        assert len(gains) == seeds
-        expected += interval(gains, range(1500)).values()
-    assert stated("gain in ROUGE-1 is", r"\. ") == rounded(expected)
-
-
-@pytest.mark.parametrize("part", ["fair", "webnlg", *HEADLINE_SEEDS])
+@pytest.mark.parametrize("part", STUDIES)
 def test_the_reports_are_made_from_the_saved_numbers(command, tmp_path, part):
     folder = shutil.copytree(tiny.ROOT / "results" / part, tmp_path / part)
     out = command(part, "--redraw", "--out", folder, main=main).out

@@ -46,7 +46,7 @@ def test_the_model_writes_on_as_it_does_after_a_prefix(hf_folder):
     summarizer.model.head.bias[summarizer.tokenizer.eos_id] = -100
     document, opening = tiny.pairs(1)[0][0], "After a storm"
     [rest] = wrong_word.write_on(summarizer, [document], [opening], summarizer.search, CPU)
-    max_len = 9 + len(summarizer.prefix_ids(opening, replace(summarizer.search, max_len=60)))
+    max_len = 9 + len(summarizer.opening_ids(opening, replace(summarizer.search, max_len=60)))
     expected = summarizer.summarize([document], prefix=opening, max_len=max_len, precision="fp32")
     assert [(opening + rest).strip()] == expected and rest
 

@@ -1,7 +1,6 @@
 """The ablations: which of them are the same thing, and what each puts in its views."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -111,9 +110,11 @@ def test_two_masked_views_are_masked_independently(summarizer):
 
 def test_random_tokens_are_any_word_equally_often_and_never_a_control_token(summarizer):
     seen, true = [], torch.full((8000, 41), 200)
-    spy = SimpleNamespace(
-        encode=lambda *_: None, decode=lambda _, x: seen.append(x) or torch.zeros(*x.shape, 1)
-    )
+
+    def spy(source, source_mask, views):
+        seen.append(views)
+        return torch.zeros(*views.shape, 1)
+
     torch.manual_seed(0)
     tiny.method_of(summarizer, augment="random")(spy, Batch(None, None, true, 0 * true, 1))
     tokens = seen[0][..., 1:]

@@ -33,7 +33,7 @@ def clock(monkeypatch):
     takes(
         rteafor.Summarizer, "search_batches", lambda x, search, *_: 20 * len(x) * search.beam_size
     )
-    for module in "", ".extras.time_budget", ".support.checkpoints":
+    for module in "", ".extras.time_budget", ".support.checkpoints", ".support.display":
         monkeypatch.setattr(f"rteafor{module}.time", clock)
     return clock
 

@@ -1,6 +1,7 @@
 """The five files and support/ are the program: in an empty folder, they run by themselves."""
 
 import json
+import re
 import shutil
 
 import pyarrow.parquet
@@ -56,7 +57,7 @@ def test_the_papers_commands_need_nothing_else(alone, tmp_path):
 
 def test_a_copy_under_another_name_runs_its_own_edit(alone, tmp_path):
     source = (tmp_path / "rteafor.py").read_text(encoding="utf-8")
-    edited = source.replace("ALPHA = 0.04", "ALPHA = 0.77")
+    edited = re.sub(r"(?m)^ALPHA\b.*", "ALPHA = 0.77", source)
     (tmp_path / "train.py").write_text(edited, encoding="utf-8")
     alone("train.py", "--dataset", "xsum", "--steps", 1, "--max-len", 5, "--out", "run")
     [line] = tiny.read_jsonl(tmp_path / "run/log.jsonl")

@@ -276,8 +276,8 @@ def test_the_views_that_are_printed_are_those_of_the_method_that_runs(
 
     monkeypatch.setattr(rteafor, "mask_tokens", all_but_the_first_word)
     err = command(*train_flags, "--steps=1").err
-    assert re.search(r"true: +(\S+) .*\n +masked: +\1( <mask>)+\n", err)
-    assert "true:" not in command(*train_flags, "--steps=1", "--method=teacher-forcing").err
+    assert re.search(r"unmasked: +(\S+) .*\n +masked: +\1( <mask>)+\n", err)
+    assert "unmasked:" not in command(*train_flags, "--steps=1", "--method=teacher-forcing").err
 
 
 def test_the_advice_for_empty_summaries_suits_any_command(command, train_flags, pairs_folder):

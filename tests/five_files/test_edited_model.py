@@ -147,7 +147,7 @@ def test_a_tensor_that_is_no_weight_is_searched_in_bf16(command, train_flags, af
         return x + self.shift
 
     after("__init__", add)
-    after("hidden_states", shifted)
+    after("embed", shifted)
     assert "ROUGE-1" in command(*train_flags, "--precision=bf16").out
 
 

@@ -254,7 +254,7 @@ def test_a_model_that_hfs_trainer_has_evaluated_and_saved_searches(hf_folders, t
         folder, predict_with_generate=True, use_cpu=True, report_to="none"
     )
     rows = [{"input_ids": [0, 7, 8, 2], "attention_mask": [1] * 4, "labels": [0, 7, 2]}]
-    trainer = hf.Seq2SeqTrainer(model, arguments, eval_dataset=rows)
+    trainer = hf.Seq2SeqTrainer(model, arguments, eval_dataset=rows, compute_metrics=lambda _: {})
     trainer.evaluate()
     trainer.save_model()
     assert len(rteafor.load(folder).summarize(["The mill"])) == 1

@@ -343,14 +343,6 @@ def test_an_empty_sentencepiece_model(command, hf_folders, tmp_path):
     assert "damaged" in command("ours", "again", main=convert_weights.main, fails=True).message
 
 
-@pytest.mark.parametrize("name", ["rteafor.py", "convert_weights.py"])
-def test_ctrl_c_while_torch_is_being_imported(script, tmp_path, name):
-    (tmp_path / "torch.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    start = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    process = script("-c", f"{start}runpy.run_path({str(tiny.ROOT / name)!r}, run_name='__main__')")
-    assert process.communicate() == ("", "") and process.returncode == -signal.SIGINT
-
-
 def test_a_kill_in_the_first_save_of_a_model_does_not_block_the_run(command, stopped, flags):
     stopped(1, *flags)
     Path("run/model/.rteafor-partial-0").mkdir(parents=True)

@@ -13,11 +13,11 @@ from experiments.cli import main as experiments
 from rteafor.support.messages import flag
 from rteafor.support.summarizer import SEARCH
 
-FIELDS = """\
-    freeze: bool = True
-    floor: float | None = None
-    layers: int = setting(2, "how many to train", low=1, high=6)
-    alpha: float = setting("""
+FIELDS = """
+freeze: bool = True
+floor: float | None = None
+layers: int = setting(2, "how many to train", low=1, high=6)
+"""
 PARSE = """
 import json, sys, rteafor
 from rteafor.support.flags import read_flags
@@ -32,7 +32,7 @@ for words in json.loads(sys.argv[1]):
 
 
 def test_a_field_that_a_user_adds_is_a_flag_of_its_type(checkout):
-    checkout.edit("rteafor.py", "    alpha: float = setting(", FIELDS)
+    checkout.add("rteafor.py", FIELDS, to_class="Recipe")
     understood = {
         "--no-freeze": {"freeze": False},
         "--freeze --floor 0.25 --layers 6": {"freeze": True, "floor": 0.25, "layers": 6},
@@ -47,16 +47,19 @@ def test_a_field_that_a_user_adds_is_a_flag_of_its_type(checkout):
     )
 
 
+WITH_GAIN = """
+def paired_forward(
+    model, batch, *, mask_id, keep, alpha, beta, gain, predict=predict_views, plain=paired_forward
+):
+    settings = {"alpha": gain * alpha, "beta": beta, "label_smoothing": 0, "predict": predict}
+    return plain(model, batch, mask_id=mask_id, keep=keep, **settings)
+METHODS["rteafor"] = paired_forward
+"""
+
+
 def test_the_ablations_pass_on_a_setting_that_a_user_adds(checkout, train_flags):
-    checkout.edit(
-        "rteafor.py",
-        "    alpha: float = setting(",
-        "    gain: float = 1\n    alpha: float = setting(",
-    )
-    checkout.edit(
-        "rteafor.py", "    predict: Callable", "    gain: float = 1,\n    predict: Callable"
-    )
-    checkout.edit("rteafor.py", "batch.labels, alpha, label", "batch.labels, gain * alpha, label")
+    checkout.add("rteafor.py", "gain: float = 1", to_class="Recipe")
+    checkout.add("rteafor.py", WITH_GAIN)
     ablation = "--augment=random", "--rate=0.5", "--encoder-passes=2"
     done = checkout.run("rteafor.py", *train_flags, *ablation, "--gain=50")
     line = tiny.read_jsonl(checkout.folder / tiny.folder_of(done) / "log.jsonl")[0]

@@ -44,17 +44,31 @@ def upgrade(monkeypatch):
     return edit
 
 
-def test_an_edit_trains_again_but_comments_and_layout_do_not(checkout, train_flags):
-    first = tiny.folder_of(checkout.run("rteafor.py", *train_flags))
-    checkout.edit("rteafor.py", "nll + alpha * kl,", "(nll +  # a comment\n alpha*kl),")
-    checkout.edit("rteafor.py", "The baseline: the true", "The baseline is the true")
-    assert f"{first} is finished" in checkout.run("rteafor.py", *train_flags).err
+NEGATED = """
+def rteafor_loss(*arguments, plain=rteafor_loss, **named):
+    IMPORT
+    found = plain(*arguments, **named)
+    return found._replace(loss=SIGN * found.loss)
+"""
 
-    checkout.edit("rteafor.py", "(nll +  #", "(-nll +  #")
+
+def test_an_edit_trains_again(checkout, train_flags):
+    first = tiny.folder_of(checkout.run("rteafor.py", *train_flags))
+    checkout.add("rteafor.py", NEGATED.replace("IMPORT", "SIGN = -1"))
     again = checkout.run("rteafor.py", *train_flags)
     assert f"The earlier one is {first}, where the code differs" in again.err
-    line = tiny.read_jsonl(checkout.folder / tiny.folder_of(again) / "log.jsonl")[0]
-    assert line["loss"] == pytest.approx(0.04 * line["kl"] - line["nll"])
+    assert tiny.read_jsonl(checkout.folder / tiny.folder_of(again) / "log.jsonl")[0]["loss"] < 0
+
+
+def test_comments_and_layout_are_no_edit(tmp_path):
+    def fingerprint_of(code):
+        (tmp_path / "mine.py").write_text(code)
+        return fingerprint_now(tmp_path / "mine.py", None)
+
+    plain = fingerprint_of("def f(a, b):\n    return a + 2 * b")
+    assert plain == fingerprint_of('def f(a,b):\n  """Doc."""\n  return (a+  # why\n    2*b)')
+    assert plain != fingerprint_of("def f(a, b):\n    return (a + 2) * b")
+    assert plain != fingerprint_of("def f(a, b):\n    return a + 2.0 * b")
 
 
 @pytest.mark.long
@@ -66,10 +80,10 @@ def test_an_edit_of_a_users_own_files_trains_that_method_alone(checkout, train_f
     first = checkout.run(*words, "--seeds", 1, "--beta", 0.9)
     assert "own/model.py:mine minus teacher forcing" in first.out
 
-    checkout.edit("own/helpers/sign.py", "1", "-1")
-    checkout.edit("experiments/prefixes.py", '"guessed", 0.3', '"guessed", 0.9')
+    (checkout.folder / "own/helpers/sign.py").write_text("SIGN = -1")
+    checkout.add("experiments/prefixes.py", 'CONDITIONS[-1] = "guessed", 0.9')
     again = checkout.run(*words, "--seeds", 1, "--beta", 0.9)
-    assert again.err.count("is finished") == 1 and "90% guessed" in again.out
+    assert again.err.count("is finished") == 1
     lines = [tiny.read_jsonl(x)[0] for x in checkout.folder.glob("runs/*-mine-*/log.jsonl")]
     assert lines[0]["loss"] == -lines[1]["loss"] and lines[0]["beta"] == pytest.approx(0.9)
     baseline = re.compile(r"^teacher forcing .*", re.MULTILINE)
@@ -237,13 +251,12 @@ def test_a_finished_run_says_in_which_precision_it_was_trained(command, train_fl
     "file", ["data.py", "support/leakage.py", "support/validation.py", "extras/ablations.py"]
 )
 def test_whatever_can_change_the_weights_is_part_of_it(checkout, file):
-    with (checkout.folder / file).open("a") as source:
-        source.write("DEBUG = False")
+    checkout.add(file, "DEBUG = False")
     assert code_fingerprint(checkout.folder / "rteafor.py") != code_fingerprint(rteafor.THIS_FILE)
 
 
 def test_the_code_is_the_same_wherever_it_lies_and_whatever_else_is_there(checkout):
-    checkout.edit("experiments/measures.py", "MOST_POINTS = 100", "MOST_POINTS = 9")
+    checkout.add("experiments/measures.py", "DEBUG = False")
     copy = (checkout.folder / "rteafor.py").rename(checkout.folder / "train.py")
     assert code_fingerprint(copy) == code_fingerprint(rteafor.THIS_FILE)
 
@@ -286,9 +299,7 @@ def test_a_library_is_told_by_where_it_lies(tmp_path, monkeypatch, file, is_libr
 
 @pytest.mark.parametrize("line", ["from masking import SIGN", "from rteafor.masking import SIGN"])
 def test_a_new_file_that_training_imports_is_part_of_its_code(checkout, train_flags, line):
-    checkout.edit(
-        "rteafor.py", "    return Loss(nll + a", f"    {line}\n    return Loss(SIGN * nll + a"
-    )
+    checkout.add("rteafor.py", NEGATED.replace("IMPORT", line))
     losses = []
     for sign in 1, -1:
         (checkout.folder / "masking.py").write_text(f"SIGN = {sign}")

@@ -41,7 +41,7 @@ from .support.hf_search import search_from_hf, search_to_hf
 from .support.leakage import TRAINED_ON
 from .support.messages import UserError, as_command, notice, reading, suppress_notices
 from .support.model_card import model_card
-from .support.settings import OutOfLimits, choose, names
+from .support.settings import OutOfLimits, choose, names, pick
 from .support.summarizer import MODEL_FORMAT, Summarizer, random_model
 from .support.tokenizer import FILES, BartTokenizer, load_tokenizer
 from .support.weights import is_finite, loose_tensors, put_into
@@ -227,7 +227,7 @@ def check_sizes(weights: dict[str, Tensor], model: Transformer) -> None:
     sizes: dict[str, tuple[object, object]] = {}  # the checkpoint's, and the model's
     for stack in "encoder", "decoder":
         sizes[f"the number of {stack} layers"] = depth(weights, stack), depth(ours, stack)
-    for name in filter(weights.__contains__, ours):
+    for name in pick(weights, ours):
         sizes[f"the shape of {name}"] = tuple(weights[name].shape), tuple(ours[name].shape)
     for what, (stored, wanted) in sizes.items():
         if stored != wanted:

@@ -21,8 +21,8 @@ which runs such a command. These are its steps, each with its function.
     search      beam_search               beam.py               a summary of each test document
     ROUGE       mean_rouge                support/scores.py     their overlap with the references
 
-A Summarizer is a model with its tokenizer and its search. Its `search_texts` sorts documents into
-batches, and gives each batch to `beam_search`.
+A Summarizer is a model with its tokenizer and its search settings. It cuts the documents that
+`search_texts` is given into batches, and its `search_batches` calls `beam_search` on each.
 
 Shapes: B documents, T summary tokens, V words in the vocabulary.
 Symbols, as in the paper: s is the document, t its summary and t' the masked summary.
@@ -336,8 +336,8 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
         defaults.update(FROM_SCRATCH)
     defaults.update(preset)
     method = chosen_method(chosen)
-    kind = methods.with_own_arguments(Recipe, method, FLAGS)  # Recipe itself, for our methods
-    recipe = methods.choose_recipe(kind, METHODS, method, defaults, chosen, config)
+    recipe_class = methods.with_own_arguments(Recipe, method, FLAGS)  # Recipe, for our methods
+    recipe = methods.choose_recipe(recipe_class, METHODS, method, defaults, chosen, config)
 
     # The search is the preset's too, but it keeps to the lengths that the model is trained on.
     search = Search(**settings.pick(SEARCH, preset))
@@ -399,8 +399,13 @@ class Trainer:
         self.recipe = recipe = recipe.for_rows(len(data.pairs))
         self.machine = machine
         # By default the method is `paired_forward`. Its arguments, such as alpha, are filled in
-        # here, so that it takes only (model, batch, step). It then returns its Loss as a dict.
-        of_model = {name: getattr(summarizer, name) for name in methods.FROM_THE_MODEL}
+        # here. What is left takes (model, batch, step), passes `step` on only to a method that asks
+        # for it, and returns the Loss as a dict.
+        of_model = {
+            "tokenizer": summarizer.tokenizer,
+            "mask_id": summarizer.mask_id,
+            "keep": summarizer.keep,
+        }
         self.method = methods.bind(recipe.method, vars(recipe) | of_model, machine.compile)
         self.batcher = summarizer.batcher(recipe, machine)
         self.validation = Validation(data, summarizer.learned, recipe, self.batcher, machine)
@@ -511,8 +516,8 @@ def finetune(
     """
     began = time.monotonic()
     others = ["device", "precision", "max_tokens", "validation", "progress", "preset"]
-    kind = methods.with_own_arguments(Recipe, chosen_method(chosen), FLAGS)
-    settings.check_keywords(chosen, [*settings.names(kind), *SEARCH, *others])
+    recipe_class = methods.with_own_arguments(Recipe, chosen_method(chosen), FLAGS)
+    settings.check_keywords(chosen, [*settings.names(recipe_class), *SEARCH, *others])
     config = summarizer.model.config
     preset_values = {} if preset is None else PRESETS[settings.one_of("preset", preset, PRESETS)]
     recipe, search = make_recipe(config, preset_values, chosen)
@@ -619,12 +624,12 @@ def read_data(options: flags.Options, wanted: Sequence[str] = SPLITS) -> Splits:
 
 
 def train(run: TrainingRun, recipe: Recipe) -> None:
-    """Make the updates that the run still lacks. If it was stopped, it goes on from there."""
-    data = run.data()  # without any training row that repeats a validation or test row
+    """Make the updates that the run still lacks, and leave the best weights in its folder."""
+    data = run.data()  # the run has left out any training row that repeats a held-out one
     run.check_machine()
     with run.locked():
         run.announce()
-        summarizer = run.starting_model
+        summarizer = run.starting_model  # None, if it is to be made from scratch
         if summarizer is None or recipe.hours is not None or run.options.is_ablation:
             from .extras import departures  # the paper's recipe has none of these three
 
@@ -634,7 +639,7 @@ def train(run: TrainingRun, recipe: Recipe) -> None:
         trainer = Trainer(summarizer, data, recipe, run.search, run.machine)
         with Checkpoints(run, trainer) as checkpoints:
             for metrics, is_best in trainer.fit(checkpoints.done):
-                checkpoints.after_update(metrics, is_best)  # log it, and now and then save
+                checkpoints.after_update(metrics, is_best)  # saves the best, and checkpoints
 
 
 @as_command()  # it turns a UserError into a message and an exit code
@@ -659,7 +664,7 @@ def main(argv: list[str] | None = None) -> None:
         return
 
     # 3. The weights with the best validation ROUGE summarize the test documents, and are scored.
-    summarizer = run.load_best_model()
+    summarizer = run.load_best_model()  # it searches as `search` says
     run.delete_checkpoint()  # only now that the model is known to be whole
     result = Result(run, summarizer)
     if not result.is_finished():
@@ -669,7 +674,7 @@ def main(argv: list[str] | None = None) -> None:
             rouge = mean_rouge(*result.to_score(summaries))  # but not of rows that it has learned
             result.save(summaries, rouge)
     result.publish()  # predictions.jsonl and metrics.json, in the run's folder
-    result.show()
+    result.show()  # this prints the ROUGE, from those files, so a finished run can show it again
 
 
 if __name__ == "__main__":

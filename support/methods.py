@@ -14,7 +14,7 @@ from ..model import Config, Transformer
 from .messages import UserError, named, notice
 from .settings import AnyRecipe, Settings, choose, names, omit, pick, setting
 
-FROM_THE_MODEL = ["tokenizer", "mask_id", "keep"]  # a Summarizer has each
+FROM_THE_MODEL = ["tokenizer", "mask_id", "keep"]  # the Trainer fills these in
 Recipe = TypeVar("Recipe", bound=AnyRecipe)
 AnyMethod = Callable[..., Any]
 # A method that has all its settings, and takes the model, a batch and the step.

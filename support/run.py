@@ -210,7 +210,7 @@ class TrainingRun(Run):
         return self.folder / "model"
 
     def has_finished_training(self) -> bool:
-        return "best" in self.record
+        return "best" in self.record  # that entry is written after the last update
 
     @cached_property
     def hashes(self) -> set[str]:

@@ -126,7 +126,7 @@ class Summarizer:
     def search_texts(
         self, documents: Sequence[str], machine: Machine, journal: Path | None = None
     ) -> list[str]:
-        """What `summarize` does for a script, for the commands, which have chosen the settings."""
+        """A summary for each document. It is the commands' `summarize`, with nothing to choose."""
         pools = self.search_pools(documents, self.search, machine, journal=journal)
         return [self.text(pool[0]) for pool in pools]
 

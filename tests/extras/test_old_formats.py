@@ -1,6 +1,7 @@
 """What earlier releases stored still opens, and still means the same.
 
-Nothing in tests/stored/ is ever regenerated, and its pairs are model-written.
+Nothing in tests/stored/ is ever regenerated: a new format adds a folder and a migration. Its pairs
+are model-written.
 
 v1        a run stopped after update 2 of 4, as the first release wrote it, and its starting model.
           expected.json holds what Transformers gave for that model and for a PEGASUS, so these

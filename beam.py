@@ -289,7 +289,7 @@ def prefill(model: Transformer, source: Tensor, source_mask: Tensor) -> list[Key
     at_once = max(1, 512 // S) if source.is_cpu else 32  # a CPU is quickest with about 512 tokens
 
     def with_room_for_all(x: Tensor) -> Tensor:
-        whole = x.new_zeros(B, *x.shape[1:])  # a mask's zeros hide the padding
+        whole = x.new_zeros(B, *x.shape[1:])
         whole[: len(x)] = x
         return whole
 
@@ -302,6 +302,8 @@ def prefill(model: Transformer, source: Tensor, source_mask: Tensor) -> list[Key
     first_group = model.encode(source[:at_once], source_mask[:at_once])
     sources = [KeysValues(*map(with_room_for_all, layer)) for layer in first_group]
     del first_group  # or it would stay in memory while the others are encoded
+    for layer in sources:  # no query may look at the room that a shorter group leaves empty
+        layer.mask[at_once:] = -inf if layer.mask.is_floating_point() else False
     for first in range(at_once, B, at_once):
         rows = slice(first, first + at_once)
         longest = max(lengths[rows])

@@ -288,7 +288,8 @@ def is_as_its_run_left_it(summarizer: Summarizer, run: Path) -> bool:
             stored = load(run / "model", mapped=True)
     except UserError:
         return False
-    ours, theirs = summarizer.model.state_dict(), stored.model.state_dict()
+    ours = summarizer.model.state_dict()
+    theirs = stored.model.state_dict()
     is_alike = ours.keys() == theirs.keys() and summarizer.model.config == stored.model.config
     if not is_alike or summarizer.search != stored.search:
         return False

@@ -67,7 +67,9 @@ class Cache(Protocol):
 
     position: int  # of the newest token
 
-    def update(self, new: KeysValues) -> KeysValues: ...
+    def update(self, new: KeysValues) -> KeysValues:
+        """Those of all steps and all G rows, (B, H, steps * G, d). The mask picks a row's own."""
+        ...
 
 
 class Attention(nn.Module):
@@ -229,8 +231,8 @@ class Transformer(nn.Module):
     def forward(self, source: Tensor, source_mask: Tensor, prefixes: Tensor) -> Tensor:
         """One encoder pass, and then all G prefixes of each document at once.
 
-        The search does not come through here, so make your edits in the two steps. It runs `encode`
-        once, and then `decode` on one new token at a time (T = 1), with a cache of the others.
+        The search does not come through here, so make your edits in its steps. It runs `encode`,
+        and then `decode` on one new token at a time (T = 1), with a cache of the others.
         """
         return self.decode(self.encode(source, source_mask), prefixes)
 

@@ -87,7 +87,7 @@ class BartTokenizer(Tokenizer):
         return ids_of(self.bpe, texts)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.bpe.decode([i for i in ids if i not in self.control])
+        return self.bpe.decode([i for i in ids if i >= 0 and i not in self.control])
 
     def files(self) -> dict[str, bytes]:
         whole = self.bpe.to_str()

@@ -58,6 +58,17 @@ def learned_keys(after, monkeypatch):
     after("encode", longer)
 
 
+def additive_mask(after, monkeypatch):
+    """A bias toward the document's start, in the other form of mask that torch takes."""
+
+    def biased(self, sources):
+        mask = sources[0].mask
+        bias = torch.where(mask, -0.1 * torch.arange(mask.size(-1)), -torch.inf)
+        return [kv._replace(mask=bias) for kv in sources]
+
+    after("encode", biased)
+
+
 def each_layer_twice(after, monkeypatch):
     once = Layer.forward
     monkeypatch.setattr(Layer, "forward", lambda self, x, *y: once(self, once(self, x, *y), *y))
@@ -72,7 +83,7 @@ def other_heads(after, monkeypatch):
 
 @torch.no_grad()
 @pytest.mark.parametrize(
-    "edit", [adapter, temperature, learned_keys, each_layer_twice, other_heads]
+    "edit", [adapter, temperature, learned_keys, additive_mask, each_layer_twice, other_heads]
 )
 def test_the_search_scores_a_summary_as_training_does(hf_folder, after, monkeypatch, edit):
     edit(after, monkeypatch)

@@ -90,12 +90,15 @@ def test_rows_that_share_a_document_equal_rows_run_alone(hf_folder):
 
 
 @torch.no_grad()
-def test_the_cache_equals_recomputing_while_beams_swap_and_documents_leave(hf_folder):
+def test_the_search_agrees_with_training_while_beams_swap_and_documents_leave(hf_folder):
+    """docs/change-the-method.md offers this as a check of any edit of model.py."""
     model = rteafor.load(hf_folder).model
-    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 4, 7, 12, 2, 5])
     torch.manual_seed(0)
+    for weight in model.parameters():  # an added one may begin as zeros, and so hide a fault
+        weight += 0.05 * torch.randn_like(weight)
+    source, mask = tiny.padded(tiny.hf_config(hf_folder), [9, 60, 7, 12, 2, 5, 30, 4, 8, 3, 6])
     cache = KVCache(model, source, mask, K=3, max_len=8)
-    tokens = torch.randint(4, 200, (6, 3, 1))
+    tokens = torch.randint(4, 200, (11, 3, 1))
     for step in range(7):
         expected = model(source, mask, tokens)[:, :, -1]
         assert tiny.error(cache.next_logits(tokens[..., -1]), expected) < 1e-5
@@ -106,7 +109,7 @@ def test_the_cache_equals_recomputing_while_beams_swap_and_documents_leave(hf_fo
         if step in (2, 4):
             slots = cache.keep_documents([slot not in (0, 2) for slot in range(len(tokens))])
             source, mask, tokens = source[slots], mask[slots], tokens[slots]
-    assert len(tokens) == 2
+    assert len(tokens) == 7
 
 
 @torch.no_grad()

@@ -88,7 +88,7 @@ def test_a_method_is_given_the_tokenizer(hf_folder):
     seen = []
 
     def method(model, batch, *, tokenizer):
-        seen.append(tokenizer.decode(batch.prefix[0].tolist()))
+        seen.append(tokenizer.decode(batch.labels[0].tolist()))
         return plain(model, batch)
 
     rteafor.finetune(rteafor.load(hf_folder), [("The mill shut.", "The mill")], method=method)

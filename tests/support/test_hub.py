@@ -15,15 +15,13 @@ COMMIT = "0" * 40
 OTHER = "1" * 40  # a model's listing names this commit, though its files are those of COMMIT
 # Runs several command lines in one process. `datasets` would also ask a second host for Parquet.
 COMMANDS = """
-import json, sys, time, datasets
+import contextlib, json, sys, time, datasets
 import rteafor
 time.sleep = lambda seconds: None  # between the tries of a download
 datasets.config.USE_PARQUET_EXPORT = False
 for words in json.loads(sys.argv[1]):
-    try:
+    with contextlib.suppress(SystemExit), contextlib.redirect_stderr(sys.stdout):
         rteafor.main(words)
-    except SystemExit as stop:
-        print(stop.code)
 """
 
 

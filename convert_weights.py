@@ -94,7 +94,10 @@ def load_weights(folder: Path, model: Transformer, mapped: bool) -> list[str]:
     if not is_our_format(folder):
         weights = weights_from_hf(weights, model)
     check_weights(weights, model)
-    return put_into(model, weights)
+    lacking = put_into(model, weights)
+    if not is_finite(model):
+        raise UserError("Some of the model's weights are NaN or infinite. Use an earlier save.")
+    return lacking
 
 
 def load_learned(folder: Path) -> set[str]:
@@ -246,8 +249,6 @@ def check_weights(weights: dict[str, Tensor], model: Transformer) -> None:
     if unknown := sorted(weights.keys() - model.state_dict().keys()):
         edited = "If an edit of model.py added it, load it with that model.py."
         raise UserError(f"The model's tensor {unknown[0]} is unknown. {edited} Or else: {remedy}")
-    if not is_finite(weights):
-        raise UserError("Some of the model's weights are NaN or infinite. Use an earlier save.")
 
 
 # ---- Writing one in HF's format. `Summarizer.save` writes ours. ----------------------------------

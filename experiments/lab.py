@@ -232,9 +232,10 @@ class Lab:
     def measure(self, run: TrainingRun, name: str, kept: RunNumbers | None) -> Measured:
         run.record_code()
         result = Result(run, run.load_best_model())
-        numbers = kept or RunNumbers(documents=[])
-        is_same_measure = run.options.resume or numbers.get("measured_by") == measures.code()
-        if numbers.get("result") != result.name or not is_same_measure:
+        is_of_result = kept is not None and kept.get("result") == result.name
+        if kept and is_of_result and (run.options.resume or kept["measured_by"] == measures.code()):
+            numbers = kept
+        else:
             numbers = measures.measured(result, self.kinds)
         numbers["format_version"] = FORMAT_VERSION
         numbers["command"] = name

@@ -247,7 +247,7 @@ class Summarizer:
 
     def write(self, folder: Path, weights: dict[str, Tensor], files: dict[str, bytes]) -> None:
         """These weights and files, with the tokenizer and the hashes of what was learned."""
-        if not is_finite(weights):
+        if not is_finite(self.model):
             remedy = f"Train again with a lower {named('lr')}."
             raise UserError(f"The weights are NaN or infinite. {remedy}")
         files = files | self.tokenizer.files()
@@ -266,7 +266,7 @@ def random_model(config: Config, seed: int) -> Transformer:
 
 
 def remedy_for_nan(model: Transformer, machine: Machine) -> str:
-    if not is_finite(model.state_dict()) or machine.search_precision == "fp32":
+    if not is_finite(model) or machine.search_precision == "fp32":
         return f"If its training diverged, train again with a lower {named('lr')}."
     wider = machine.precision if machine.precision != machine.search_precision else "fp32"
     overflow = f"The search has overflowed in {machine.search_precision}"

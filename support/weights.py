@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from .messages import UserError
 
 
-def is_finite(weights: dict[str, Tensor]) -> bool:
-    return all(x.sum().isfinite() for x in weights.values())
+def is_finite(model: nn.Module) -> bool:
+    """Only its weights are asked, since a buffer may well be a mask of -inf."""
+    return all(x.detach().sum().isfinite() for x in model.parameters())
 
 
 def loose_tensors(model: nn.Module) -> list[Tensor]:

@@ -152,6 +152,7 @@ def test_a_tensor_that_is_no_weight_is_searched_in_bf16(command, train_flags, af
         put = self.register_buffer if kind == "buffer" else self.__setattr__
         put("shift", torch.linspace(0, 1, 24))
         self.register_buffer("count", torch.tensor([257]))
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
 
     def shifted(self, x):
         assert self.count.item() == 257  # bf16 would round it

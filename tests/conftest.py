@@ -211,3 +211,5 @@ def in_this_process(monkeypatch):
         return 0
 
     monkeypatch.setattr("experiments.lab.run_command", run_command)
+    monkeypatch.setattr("experiments.lab.free_memory", lambda: None)
+    monkeypatch.setattr("experiments.lab.fingerprint_now", rteafor.fingerprint.code_fingerprint)

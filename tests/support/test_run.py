@@ -46,15 +46,14 @@ def upgrade(monkeypatch):
 
 NEGATED = """
 def rteafor_loss(*arguments, plain=rteafor_loss, **named):
-    IMPORT
     found = plain(*arguments, **named)
-    return found._replace(loss=SIGN * found.loss)
+    return found._replace(loss=-found.loss)
 """
 
 
 def test_an_edit_trains_again(checkout, train_flags):
     first = tiny.folder_of(checkout.run("rteafor.py", *train_flags))
-    checkout.add("rteafor.py", NEGATED.replace("IMPORT", "SIGN = -1"))
+    checkout.add("rteafor.py", NEGATED)
     again = checkout.run("rteafor.py", *train_flags)
     assert f"The earlier one is {first}, where the code differs" in again.err
     assert tiny.read_jsonl(checkout.folder / tiny.folder_of(again) / "log.jsonl")[0]["loss"] < 0
@@ -297,15 +296,14 @@ def test_a_library_is_told_by_where_it_lies(tmp_path, monkeypatch, file, is_libr
     assert (fingerprint_now(method, None) == before) == is_library
 
 
-@pytest.mark.parametrize("line", ["from masking import SIGN", "from rteafor.masking import SIGN"])
-def test_a_new_file_that_training_imports_is_part_of_its_code(checkout, train_flags, line):
-    checkout.add("rteafor.py", NEGATED.replace("IMPORT", line))
-    losses = []
+@pytest.mark.parametrize("module", ["masking", ".masking", "rteafor.masking"])
+def test_a_new_file_that_training_imports_is_part_of_its_code(checkout, module):
+    checkout.add("rteafor.py", f"from {module} import SIGN")
+    found = set()
     for sign in 1, -1:
         (checkout.folder / "masking.py").write_text(f"SIGN = {sign}")
-        run = tiny.folder_of(checkout.run("rteafor.py", *train_flags, "--steps=1"))
-        losses.append(tiny.read_jsonl(checkout.folder / run / "log.jsonl")[0]["loss"])
-    assert losses[0] > 0 > losses[1]
+        found.add(fingerprint_now(checkout.folder / "rteafor.py", None))
+    assert len(found) == 2
 
 
 def test_a_run_keeps_its_rows_whatever_a_later_rule_would_choose(

@@ -33,7 +33,7 @@ class Search:
     max_len: int = setting(128, "the longest summary, in tokens with the start token", low=2)
     length_penalty: float = setting(1.0, "higher favours longer summaries", low=-10, high=10)
     no_repeat_ngram: int = setting(3, "never repeat a run of this many tokens; 0 is off", low=0)
-    early_stopping: bool = True  # stop once the pool is full, though a live beam might do better
+    early_stopping: bool = setting(False, "stop at a full pool, though a live beam might do better")
     forced_bos: int | None = None  # the first token of every summary: BART's <s>
     forced_eos: int | None = None  # the last token of a summary that reaches max_len
 
@@ -174,8 +174,8 @@ def beam_search(
         if watch:
             watch(Step(logits, candidates, totals, kept, pool[active], best_scores))
 
-        # 5. A document is done once its pool is full. Without early stopping, it goes on for as
-        # long as its best beam, were it to end now, would enter the pool.
+        # 5. A document goes on for as long as its best beam, were it to end now, would enter the
+        # pool. Early stopping ends it sooner, but the first summaries to finish are the shortest.
         worst_in_pool = best_scores[:, -1]  # (B,)
         best_beam = (scores / penalty)[:, 0]
         goes_on = best_beam > worst_in_pool

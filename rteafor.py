@@ -342,6 +342,8 @@ def make_recipe(config: Config, preset: Settings, chosen: Settings) -> tuple[Rec
     # The search is the preset's too, but it keeps to the lengths that the model is trained on.
     search = Search(**settings.pick(SEARCH, preset))
     search = replace(search, max_source_len=recipe.max_source_len)
+    if preset in PRESETS.values():  # the paper used Transformers, whose config for BART stops early
+        search = replace(search, early_stopping=config.family == "bart")
     if "max_target_len" in chosen or "max_len" not in preset:
         search = replace(search, max_len=recipe.max_target_len)
     return recipe, choose_search(search, chosen, config)

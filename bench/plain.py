@@ -82,7 +82,7 @@ def loss(model: Transformer, batch: data.Batch, mask_id: int) -> None:
 def search(model: Transformer, batch: data.Batch) -> None:
     """The plain search reads the document anew for every token, so both write only 15 tokens."""
     source = batch.source[:1]
-    rules = beam.Search(beam_size=K, max_len=16)
+    rules = beam.Search(beam_size=K, max_len=16, early_stopping=True)
     fast = partial(beam.beam_search, model.eval(), source, batch.source_mask[:1], rules)
     slow = partial(plain.beam_search, model, source[0].tolist(), K, rules.max_len)
     race("the search", slow, fast)

@@ -136,7 +136,7 @@ def beam_search(
     """A beam is an unfinished summary. Its score is the sum of its tokens' log-probabilities."""
     beams = [(0.0, [model.config.start_id])]
     pool: list[tuple[float, list[int]]] = []  # the finished summaries
-    while beams and len(pool) < K:
+    while beams and len(pool) < K:  # this is early stopping, as in the paper's BART
         candidates = []  # every beam, extended by every token
         for score, tokens in beams:
             logits = forward(model, torch.tensor([source]), torch.tensor([tokens]))

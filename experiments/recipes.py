@@ -95,9 +95,17 @@ FIGURE_3 = Experiment(
     ["figure3"],
     seeds=None,
 )
+
+# ---- Our own studies, whose reports are in results/. ---------------------------------------------
+
+# The four below were searched with early stopping. webnlg and fair chose their weights as the loop
+# does, by the ROUGE-1 of 300 to 870 greedy summaries. headlines and pretrained chose them by the
+# lowest validation loss, so a run of theirs that is made again may keep those of another epoch.
+STOPS_EARLY = {"early_stopping": True}
+
 HEADLINES = Experiment(
     "does R-TeaFor help a model from scratch, and which half of it does?",
-    {"dataset": "headlines"},
+    {"dataset": "headlines"} | STOPS_EARLY,
     HALVES | RIVALS,
     ALL,
     ["differences", "figure3", "figure4", "curves"],
@@ -112,6 +120,7 @@ HEADLINES = Experiment(
 EPOCHS = 8, 20, 60
 PENALTIES = {TEACHER: 1.0, MASKING: 1.0, RTEAFOR: 2.0, RDROP: 1.0}
 ON_WEBNLG = {"weight_decay": 0.1, "dropout": 0.1, "no_repeat_ngram": 0, "precision": "fp32"}
+ON_WEBNLG |= STOPS_EARLY
 STUDIED = METHOD | {RDROP: RIVALS[RDROP] | {"encoder_passes": 2}}
 
 
@@ -219,12 +228,7 @@ RECIPES = {
     "pretrained": replace(
         HEADLINES,
         about="the same questions for bart-base",
-        scale={
-            "dataset": "headlines",
-            "model": ABLATION["model"],
-            "train_limit": 2000,
-            "epochs": 5,
-        },
+        scale=HEADLINES.scale | {"model": ABLATION["model"], "train_limit": 2000, "epochs": 5},
         rows=HALVES,
         seeds=3,
         pictured=[],

@@ -119,6 +119,8 @@ def choose(defaults: Group, chosen: Settings, config: Config | None = None) -> G
     values = vars(defaults) | pick(vars(defaults), chosen)
     for declared in fields(defaults):
         name = declared.name
+        if declared.type is bool and values[name] not in (True, False):
+            raise UserError(f"{named(name)} is {values[name]!r}. Choose True or False.")
         low = declared.metadata.get("low")
         is_left_open = values[name] is None and getattr(defaults, name) is None
         if low is None or is_left_open:

@@ -46,7 +46,8 @@ def test_the_batch_the_loss_and_the_gradients(summarizer):
 def test_the_tokens_of_the_search(summarizer, hf_folders, size, penalty):
     model, lengths = summarizer.model, [12, 3, 7, 9, 2, 11, 5, 8]
     source, mask = tiny.padded(tiny.hf_config(hf_folders["pegasus"]), lengths)
-    search, seen = beam.Search(beam_size=size, max_len=12, length_penalty=penalty), set()
+    search = beam.Search(beam_size=size, max_len=12, length_penalty=penalty, early_stopping=True)
+    seen = set()
     for eagerness in 2.0, 3.0, 4.0:
         model.head.bias[model.config.eos_id] = eagerness
         found = [

@@ -34,7 +34,13 @@ def gaps(study, score, ours=RTEAFOR, theirs=TEACHER):
 @pytest.mark.parametrize("study", ["fair", "webnlg"])
 def test_the_recipe_still_plans_the_runs_that_were_made(command, study):
     planned = command(study, "--list", main=main).out.replace(" --precision fp32", "")
-    assert planned.splitlines() == saved(study)["commands"]
+    assert planned.replace(" --early-stopping", "").splitlines() == saved(study)["commands"]
+
+
+@pytest.mark.parametrize("study", ["fair", "webnlg", "headlines", "pretrained"])
+def test_a_study_that_was_searched_with_early_stopping_still_is(command, study):
+    planned = command(study, "--list", main=main).out.splitlines()
+    assert planned and all(" --early-stopping" in line for line in planned)
 
 
 def test_the_docs_figures_are_those_of_the_stored_results():

@@ -118,6 +118,7 @@ def test_a_finished_run_opens_and_its_results_are_kept(command, flags):
     scores = json.loads(command("score", "finished", "--json").out)
     assert scores == json.loads(before["metrics.json"])
     assert len(rteafor.load("finished").summarize(["The mill"])) == 1
+    assert rteafor.load("finished").search.early_stopping
     assert "training:" not in command(*flags, "--out", "finished").err
     del before["run.json"]
     assert before.items() <= tiny.contents(Path("finished")).items()

@@ -30,6 +30,14 @@ def test_a_beam_finds_what_greedy_search_misses():
     assert model.search(beam_size=2, length_penalty=0) == [3, EOS]
 
 
+def test_short_summaries_fill_the_pool_while_a_better_beam_is_alive():
+    """Ending has a chance of a tenth at each step, so two poor summaries finish first."""
+    goes_on = {(START, 2): 0.9, (2, 3): 0.9, (3, 4): 0.9, (4, EOS): 1}
+    model = Bigrams(goes_on | {(START, EOS): 0.1, (2, EOS): 0.1, (3, EOS): 0.1})
+    assert model.search(beam_size=2) == [2, 3, 4, EOS]
+    assert model.search(beam_size=2, early_stopping=True) == [2, EOS]
+
+
 def test_lengths_and_forced_tokens():
     keen = Bigrams({(START, EOS): 0.7, (START, 2): 0.3, (2, EOS): 0.7, (2, 2): 0.3})
     assert keen.search(beam_size=1) == [EOS]

@@ -136,6 +136,20 @@ def test_flags_beat_the_preset_which_beats_the_checkpoint(hf_folders, tmp_path):
     assert search(dataset="xsum", max_len=9).max_len == 9
 
 
+def test_a_run_stops_early_only_if_asked_and_its_model_keeps_that_search(command, train_flags):
+    command(*train_flags, "--out", "usual")
+    command(*train_flags, "--early-stopping", "--out", "early")
+
+    def stops_early(model, **typed):
+        flags = typed | {"model": model, "dataset": "mine"}
+        return rteafor.load_to_search(flags)[1].search.early_stopping
+
+    assert stops_early("early") and not stops_early("usual")
+    assert not stops_early("early", early_stopping=False)
+    _, search = rteafor.make_recipe(BART, rteafor.PRESETS["xsum"], {"early_stopping": False})
+    assert not search.early_stopping
+
+
 def test_a_checkpoint_with_no_lengths_of_its_own_is_not_cut_at_20(hf_folder):
     assert rteafor.load(hf_folder).search.max_len == 128
 
@@ -151,6 +165,7 @@ def test_nothing_typed_is_the_papers_recipe(config, lr, dataset, table_3):
     assert (r.steps, r.max_source_len, r.max_target_len, s.beam_size, s.max_len) == table_3
     assert (r.lr, r.warmup, r.batch_size, r.alpha, r.beta) == (lr, 500, 16, 0.04, 0.4)
     assert (r.label_smoothing, r.weight_decay, s.min_len, s.length_penalty) == (0.1, 0.01, 0, 1)
+    assert s.early_stopping == (config is BART)
 
     assert follows_the_paper({"dataset": dataset, "seed": 1, "precision": "fp16"})
     [row] = published_scores(dataset, scores.BART, "rteafor").values()

@@ -99,6 +99,7 @@ def test_a_model_is_saved_over_an_earlier_save_and_over_nothing_else(
         {"max_tokens": 0},
         {"max_source_len": 65},
         {"min_len": 13, "max_len": 12},
+        {"early_stopping": "never"},
     ],
     ids=str,
 )

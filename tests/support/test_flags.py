@@ -101,7 +101,7 @@ def test_no_flag_is_ignored(command, train_flags):
         shutil.rmtree(run)
         return found
 
-    tested_elsewhere = {"epochs", "hours"}
+    tested_elsewhere = {"epochs", "hours", "early_stopping"}
     assert {*vars(rteafor.Recipe()), *SEARCH} - tested_elsewhere <= CHANGES.keys()
     usual = outcome()
     assert usual == outcome()

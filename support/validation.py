@@ -18,7 +18,7 @@ from .settings import AnyRecipe
 from .summarizer import Pools, Summarizer
 
 MOST_ROWS = 2000
-FEWEST_WRITTEN = 32
+FEWEST_WRITTEN = 300  # with a few dozen summaries, chance picks the best weights
 BEST = "step", "validation_loss", "validation_rouge1"  # what is recorded of the best weights
 
 

@@ -16,6 +16,8 @@ import torch
 import rteafor
 from rteafor import convert_weights
 from rteafor.support import sizing
+from rteafor.support.leakage import TrainingData
+from rteafor.support.validation import Validation
 
 PAIRS = tiny.pairs(10)
 DOCUMENTS = [document for document, _ in PAIRS[:5]]
@@ -180,6 +182,18 @@ def test_the_last_weights_are_not_kept_if_they_write_worse(summarizer, monkeypat
     monkeypatch.setattr("rteafor.support.validation.Validation.rouge1", rouge1)
     rteafor.finetune(summarizer, PAIRS[2:], validation=PAIRS[:2], steps=3, lr=0.01)
     assert [torch.equal(summarizer.model.head.weight, x) for x in weights] == [False, True, False]
+
+
+@pytest.mark.parametrize(("rows", "written"), [(384, 300), (8000, 800), (200_000, 1600)])
+def test_the_weights_are_chosen_on_hundreds_of_summaries_even_in_a_short_run(
+    summarizer, rows, written
+):
+    config = summarizer.model.config
+    recipe, search = rteafor.make_recipe(config, {}, {"steps": 3 * rows // 16})
+    machine = sizing.choose_machine(config, search, {})
+    pairs = TrainingData(PAIRS[:1] * rows, PAIRS[1:2] * 5000, set())
+    validation = Validation(pairs, set(), recipe, summarizer.batcher(recipe, machine), machine)
+    assert len(validation.written) == written
 
 
 def test_a_document_is_read_to_the_models_own_length_and_what_is_cut_is_counted_first():

@@ -4,8 +4,9 @@ PYTHON ?= python3
 TORCH ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl
 # For example: make study STUDIES=webnlg
-STUDIES ?= fair webnlg headlines pretrained
+STUDIES ?= samsum fair webnlg headlines pretrained
 WEBNLG ?= https://github.com/ThiagoCF05/webnlg
+SAMSUM ?= https://arxiv.org/src/1911.12237v2/anc/corpus.7z
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL := $(PIP) -c constraints.txt
@@ -64,8 +65,9 @@ bench: .venv/bench.installed
 	$(BIN)/python -m bench.speed search $(FLAGS)
 	$(BIN)/python -m bench.calls
 
-# Trains the studies again, on two cores at once, which takes a day. Type it again to resume.
+# Trains the studies again, on two cores at once, which takes two days. Type it again to resume.
 study: .venv/test.installed $(if $(filter fair webnlg,$(STUDIES)),runs/webnlg-unseen/test.jsonl)
+study: $(if $(filter samsum,$(STUDIES)),runs/samsum)
 	$(MAKE) -j 2 study-on-core-1 study-on-core-2
 
 study-on-core-%:
@@ -76,6 +78,12 @@ runs/webnlg-unseen/test.jsonl: | .venv/test.installed
 	test -d runs/webnlg-source || git clone --no-checkout $(WEBNLG) runs/webnlg-source
 	git -C runs/webnlg-source checkout 711a8ca37eff -- data/v1.6/en
 	$(BIN)/python -m experiments.webnlg runs/webnlg-source
+
+# SAMSum (Gliwa et al., 2019) is under CC BY-NC-ND 4.0, and is for research only.
+runs/samsum: | .venv/study.installed
+	curl --fail --location --create-dirs --output runs/samsum.7z $(SAMSUM)
+	$(BIN)/python -m py7zr x runs/samsum.7z runs/samsum-unpacking
+	mv runs/samsum-unpacking $@
 
 # .venv counts as made only once it has pip. A Python without ensurepip leaves half of one behind.
 .venv/made:

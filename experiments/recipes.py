@@ -160,6 +160,26 @@ FAIR = Experiment(
     + [(RTEAFOR, MASKING)],
     deciding="rouge2",
 )
+
+# The study of results/samsum/plan.md. choices.md, beside it, has the pilot that found its length.
+SAMSUM = Experiment(
+    "does R-TeaFor help a pretrained model? The paper's Table 2, in small",
+    {
+        "dataset": "runs/samsum",
+        "model": ABLATION["model"],
+        "train_limit": 800,
+        "epochs": 10,
+        "save_every": 100,
+        "max_source_len": 256,
+        "max_target_len": 64,
+        "seed": 1,  # 0 is the pilot's
+    },
+    {method: METHOD[method] for method in (TEACHER, RTEAFOR)},
+    [*ALL, "greedy", "wrong_word"],
+    ["differences", "figure3", "figure4", "curves"],
+    seeds=5,
+    comparisons=[(RTEAFOR, TEACHER)],
+)
 RECIPES = {
     "compare": Experiment(
         "does R-TeaFor help on this --dataset?",
@@ -222,6 +242,7 @@ RECIPES = {
         ["lengths"],
         seeds=None,
     ),
+    "samsum": SAMSUM,
     "webnlg": WEBNLG,
     "fair": FAIR,
     "headlines": HEADLINES,

@@ -108,6 +108,7 @@ def test_each_step_names_the_rule_that_acted(summarizer):
         (3.0, {"min_len": 6, "max_len": 30}),
         (2.0, {"max_len": 30, "beam_size": 3}),
         (3.0, {"max_len": 30, "beam_size": 2}),
+        (3.0, {"max_len": 30, "beam_size": 2, "early_stopping": True}),
         (1.5, {"max_len": 30}),
         (-9.0, {"max_len": 20}),
     ]:
@@ -131,6 +132,7 @@ def test_each_step_names_the_rule_that_acted(summarizer):
         "it would repeat _",
     }
     assert "The search stops, because all _ places in the pool are taken." in notes
+    assert any(note.endswith("no beam is good enough to enter it.") for note in notes)
     assert "A beam overtakes: _ led before." in notes
 
 

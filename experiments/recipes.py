@@ -162,6 +162,7 @@ FAIR = Experiment(
 )
 
 # The study of results/samsum/plan.md. choices.md, beside it, has the pilot that found its length.
+# It has no results yet, and each row still needs the length penalty that the plan's rule chooses.
 SAMSUM = Experiment(
     "does R-TeaFor help a pretrained model? The paper's Table 2, in small",
     {

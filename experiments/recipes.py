@@ -161,8 +161,8 @@ FAIR = Experiment(
     deciding="rouge2",
 )
 
-# The study of results/samsum/plan.md. choices.md, beside it, has the pilot that found its length.
-# It has no results yet, and each row still needs the length penalty that the plan's rule chooses.
+# The study of results/samsum/plan.md. choices.md, beside it, has the pilot that found its length,
+# and the grid in which each method chose its length penalty.
 SAMSUM = Experiment(
     "does R-TeaFor help a pretrained model? The paper's Table 2, in small",
     {
@@ -175,7 +175,7 @@ SAMSUM = Experiment(
         "max_target_len": 64,
         "seed": 1,  # 0 is the pilot's
     },
-    {method: METHOD[method] for method in (TEACHER, RTEAFOR)},
+    {method: METHOD[method] | {"length_penalty": 1.5} for method in (TEACHER, RTEAFOR)},
     [*ALL, "greedy", "wrong_word"],
     ["differences", "figure3", "figure4", "curves"],
     seeds=5,

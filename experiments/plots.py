@@ -195,7 +195,7 @@ def differences(figure: "Figure", results: Results) -> None:
     labels = [f"{entry['row']} minus {entry['baseline']}" for entry in entries]
     left.set_yticks(range(len(entries)), labels)
     left.set(title="ROUGE-1", ylim=(len(entries) - 0.5, -0.5))
-    right.set(title=f"% right after {LABELS[-1]}")
+    right.set(title=f"% of next words right,\nafter a prefix that is {LABELS[-1]}")
     for axes in left, right:
         axes.axvline(0, color="#888888", linewidth=1)
     figure.supxlabel("difference in points, with its 95% interval", size="medium")

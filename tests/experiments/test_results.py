@@ -31,7 +31,7 @@ def gaps(study, score, ours=RTEAFOR, theirs=TEACHER):
     return np.subtract(scores[ours], scores[theirs])
 
 
-@pytest.mark.parametrize("study", ["fair", "webnlg"])
+@pytest.mark.parametrize("study", ["samsum", "fair", "webnlg"])
 def test_the_recipe_still_plans_the_runs_that_were_made(command, study):
     planned = command(study, "--list", main=main).out.replace(" --precision fp32", "")
     assert planned.replace(" --early-stopping", "").splitlines() == saved(study)["commands"]
@@ -49,6 +49,9 @@ def test_the_docs_figures_are_those_of_the_stored_results():
     stored = " ".join(path.read_text("utf-8") for path in tiny.ROOT.glob("results/*/*.txt"))
     known = set(figure.findall(stored))
     known |= {x.lstrip("+") for x in known} | {"0.00", str(rteafor.ALPHA)}
+    table_2 = RECIPES["table2"].published
+    gain = table_2["mask"][0] - table_2[TEACHER][0]
+    known |= {f"{gain:.2f}", f"{gain:+.2f}"}
     section = pages.read("README.md").partition("## Does it help?")[2].partition("\n## ")[0]
     docs = (pages.read("docs/results.md") + section).replace("−", "-")
     assert set(figure.findall(docs)) <= known

@@ -71,6 +71,10 @@ def keep_freed_memory() -> None:
     if GLIBC:
         GLIBC.mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
         GLIBC.mallopt(-1, -1)  # M_TRIM_THRESHOLD: the heap never shrinks by itself
+        # oneDNN and torch's wrapper of it each cache a plan for 1,024 shapes. Those small blocks
+        # lie between the large free ones, which then fit no new batch, and so the heap grows.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+        os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def holds_too_much() -> bool:
